@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use titan_hooks::{Fault, Guess, ModelShape, Predictor, Residency, Role, Routing};
 
 use crate::faults::Faults;
-use crate::portion::Portion;
+use crate::shard::ExpertShard;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Standing {
@@ -18,7 +18,7 @@ pub(crate) struct Guesses {
     predictor: Option<Box<dyn Predictor>>,
     model: ModelShape,
     per_layer: usize,
-    portion: Portion,
+    shard: ExpertShard,
     answer: Vec<Guess>,
     /// For each layer, best first.
     pub standing: Vec<Vec<Standing>>,
@@ -29,7 +29,7 @@ impl Guesses {
         mut predictor: Option<Box<dyn Predictor>>,
         model: ModelShape,
         per_layer: usize,
-        portion: Portion,
+        shard: ExpertShard,
     ) -> Result<Self> {
         let per_layer = per_layer.min(model.experts as usize);
         if let Some(predictor) = &mut predictor {
@@ -38,7 +38,7 @@ impl Guesses {
                 .with_context(|| format!("predictor `{}` did not start", predictor.name()))?;
         }
         let standing = (0..model.layers).map(|_| Vec::with_capacity(per_layer)).collect();
-        Ok(Self { predictor, model, per_layer, portion, answer: Vec::with_capacity(256), standing })
+        Ok(Self { predictor, model, per_layer, shard, answer: Vec::with_capacity(256), standing })
     }
 
     pub fn is_on(&self) -> bool {
@@ -85,7 +85,7 @@ impl Guesses {
             let standing = &mut self.standing[guesses[0].layer as usize];
             standing.clear();
             let best = guesses.iter().take(self.per_layer);
-            let own = best.filter(|guess| self.portion.owns(guess.expert as usize));
+            let own = best.filter(|guess| self.shard.owns(guess.expert as usize));
             standing.extend(own.map(|&guess| Standing { guess, settled: false }));
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Result, ensure};
-use titan_cache::{ExpertCache, Portion};
+use titan_cache::{ExpertCache, ExpertShard};
 use titan_checkpoint::{Architecture, MoeModel};
 use titan_hooks::ModelShape;
 
@@ -106,17 +106,17 @@ impl Budget {
         let chunk = options.prefill_chunk.min(context).max(1);
         let logits = MAX_LOGIT_ROWS * architecture.vocabulary * size_of::<f32>();
         let layout = backend.device().map(Device::layout);
-        let Options { portion, pooling, .. } = *options;
+        let Options { shard, pooling, .. } = *options;
         let message_bytes =
-            if portion == Portion::WHOLE { 0 } else { ranks::message_bytes(architecture, chunk) };
+            if shard == ExpertShard::WHOLE { 0 } else { ranks::message_bytes(architecture, chunk) };
         Self {
             limit: options.memory.map_or(u64::MAX, |memory| memory.budget),
             fixed: options.memory.map_or(0, |memory| memory.overhead)
                 + backend.fixed_bytes(chunk)
                 + (Routes::bytes(architecture, chunk) + logits + message_bytes) as u64,
             slot_bytes: layout.map_or_else(|| slot_bytes(model), |it| it.slot_bytes) as u64,
-            least_slots: ExpertCache::least_slots_for(portion, shape(architecture), pooling),
-            all_slots: architecture.layers * portion.count(architecture.experts),
+            least_slots: ExpertCache::least_slots_for(shard, shape(architecture), pooling),
+            all_slots: architecture.layers * shard.count(architecture.experts),
             context,
             chunk,
             message_bytes,

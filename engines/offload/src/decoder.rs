@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use titan_cache::{ExpertCache, Lease, Phase, Plugins, Portion, Settings};
+use titan_cache::{ExpertCache, ExpertShard, Lease, Phase, Plugins, Settings};
 use titan_checkpoint::MoeModel;
 use titan_hooks::{Fault, ModelShape, Routing};
 
@@ -49,7 +49,7 @@ pub struct Decoder {
     times: Times,
     /// A step was left half done.
     broken: bool,
-    portion: Portion,
+    shard: ExpertShard,
     /// The other ranks, if this one leads.
     followers: Option<Followers>,
     /// If this one follows: its messages, and how many faults the leader has heard of.
@@ -61,7 +61,7 @@ impl Decoder {
     /// Whether these options give every expert a slot.
     pub fn all_fit(model: &MoeModel, backend: &dyn Backend, options: &Options) -> bool {
         let budget = Budget::new(model, backend, options);
-        let experts = options.portion.count(model.architecture.experts);
+        let experts = options.shard.count(model.architecture.experts);
         budget.slots(backend, 1) == budget.all_slots
             && options.capacity.is_none_or(|capacity| capacity >= experts)
     }
@@ -74,12 +74,12 @@ impl Decoder {
     ) -> Result<Self> {
         let architecture = &model.architecture;
         let top_k = architecture.top_k;
-        let portion = options.portion;
-        if portion != Portion::WHOLE {
+        let shard = options.shard;
+        if shard != ExpertShard::WHOLE {
             ranks::rows(&mut *backend)?;
         }
         if let Some(capacity) = options.capacity {
-            let least = top_k.min(portion.count(architecture.experts));
+            let least = top_k.min(shard.count(architecture.experts));
             ensure!(
                 capacity >= least,
                 "a capacity of {capacity} is below the minimum of {least}: \
@@ -98,7 +98,7 @@ impl Decoder {
             strict: options.strict,
         };
         let has_predictor = plugins.predictor.is_some();
-        let cache = ExpertCache::for_portion(portion, settings, plugins)?;
+        let cache = ExpertCache::for_shard(shard, settings, plugins)?;
         let settings = Settings { slots: cache.capacity(), ..settings };
 
         let direct = options.direct_io || budget.slots(&*backend, 1) < budget.all_slots;
@@ -124,14 +124,14 @@ impl Decoder {
             vocabulary: architecture.vocabulary,
             tokens: Vec::with_capacity(budget.context.min(1 << 16)),
             kv_length: 0,
-            message: Vec::with_capacity(if portion.rank > 0 { budget.message_bytes } else { 0 }),
+            message: Vec::with_capacity(if shard.rank > 0 { budget.message_bytes } else { 0 }),
             budget,
             rows: 0,
             logits: vec![0.0; MAX_LOGIT_ROWS * architecture.vocabulary],
             unfinished: Vec::with_capacity(architecture.experts),
             times: Times::default(),
             broken: false,
-            portion,
+            shard,
             followers: None,
             reported_faults: 0,
         })
@@ -273,7 +273,7 @@ impl Decoder {
     fn step(&mut self, tokens: &[u32], phase: Phase) -> Result<()> {
         self.check_step(tokens)?;
         ensure!(
-            self.portion == Portion::WHOLE || self.followers.is_some(),
+            self.shard == ExpertShard::WHOLE || self.followers.is_some(),
             "this decoder has only some of the experts, and leads no other ranks"
         );
         let (position, length) = (self.tokens.len(), self.tokens.len() + tokens.len());

@@ -1,4 +1,4 @@
-use titan_cache::{Pooling, Portion};
+use titan_cache::{ExpertShard, Pooling};
 
 /// A limit on the whole process, in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -29,7 +29,7 @@ pub struct Options {
     /// Fail on a plugin's fault instead of falling back.
     pub strict: bool,
     /// Unless it is the whole, the decoder must then lead or follow.
-    pub portion: Portion,
+    pub shard: ExpertShard,
 }
 
 impl Default for Options {
@@ -45,7 +45,7 @@ impl Default for Options {
             context: None,
             prefill_chunk: 256,
             strict: false,
-            portion: Portion::WHOLE,
+            shard: ExpertShard::WHOLE,
         }
     }
 }

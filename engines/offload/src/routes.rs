@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use titan_cache::Portion;
+use titan_cache::ExpertShard;
 use titan_checkpoint::Architecture;
 use titan_hooks::Routing;
 
@@ -102,16 +102,16 @@ impl Routes {
     }
 
     /// Where the outputs of a rank's experts lie, in the order of the tokens and their picks.
-    pub fn outputs_of(&self, portion: Portion) -> impl Iterator<Item = usize> {
+    pub fn outputs_of(&self, shard: ExpertShard) -> impl Iterator<Item = usize> {
         let picks = self.shares.iter().zip(&self.picks[self.routed - 1]);
-        picks.filter(move |&(_, &pick)| portion.owns(pick as usize)).map(|(share, _)| share.output)
+        picks.filter(move |&(_, &pick)| shard.owns(pick as usize)).map(|(share, _)| share.output)
     }
 
     /// Notes that the next outputs are another rank's, in that same order. Returns how many.
-    pub fn computed_by(&mut self, portion: Portion) -> usize {
+    pub fn computed_by(&mut self, shard: ExpertShard) -> usize {
         let first = self.outputs;
         for (share, &pick) in self.shares.iter_mut().zip(&self.picks[self.routed - 1]) {
-            if portion.owns(pick as usize) {
+            if shard.owns(pick as usize) {
                 share.output = self.outputs;
                 self.outputs += 1;
             }

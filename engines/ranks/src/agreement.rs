@@ -67,13 +67,13 @@ impl Terms {
 /// Rank 0 hears every rank's introduction, and fails unless their terms are its own. It gets them
 /// all, in order; the others get none.
 pub fn introduce(link: &mut dyn Link, own: Introduction) -> Result<Vec<Introduction>> {
-    let portion = link.portion();
-    if portion.rank > 0 {
+    let shard = link.shard();
+    if shard.rank > 0 {
         return link.send_json(0, &own).map(|_| Vec::new());
     }
     let ours = own.terms.list();
     let mut all = vec![own];
-    for rank in 1..portion.ranks {
+    for rank in 1..shard.ranks {
         let other: Introduction = link
             .receive_json(rank, &mut Vec::new())
             .context("the ranks have different builds; install the same titan-host everywhere")?;

@@ -7,18 +7,18 @@ mod fingerprint;
 #[cfg_attr(not(feature = "mpi"), path = "no_mpi.rs")]
 mod world;
 
-use titan_cache::Portion;
+use titan_cache::ExpertShard;
 
 pub use agreement::{Introduction, Terms, introduce};
 pub use fingerprint::fingerprint;
 pub use world::World;
 
 /// Which of how many processes this is, by the word of Open MPI's or MPICH's `mpirun`.
-pub fn launched() -> Portion {
+pub fn launched() -> ExpertShard {
     let under = |prefix| {
         let number = |name| std::env::var(format!("{prefix}_{name}")).ok()?.parse().ok();
-        Some(Portion { rank: number("RANK")?, ranks: number("SIZE")? })
+        Some(ExpertShard { rank: number("RANK")?, ranks: number("SIZE")? })
             .filter(|it| it.rank < it.ranks)
     };
-    ["OMPI_COMM_WORLD", "PMI"].into_iter().find_map(under).unwrap_or(Portion::WHOLE)
+    ["OMPI_COMM_WORLD", "PMI"].into_iter().find_map(under).unwrap_or(ExpertShard::WHOLE)
 }

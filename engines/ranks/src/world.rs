@@ -9,7 +9,7 @@ use mpi::environment::Universe;
 use mpi::request::{self, Request, Scope};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Equivalence, Source};
-use titan_cache::Portion;
+use titan_cache::ExpertShard;
 use titan_offload::Link;
 
 /// How long a wait keeps its core. Most waits within a token are shorter.
@@ -88,8 +88,8 @@ impl Drop for World {
 struct MpiLink(SimpleCommunicator);
 
 impl Link for MpiLink {
-    fn portion(&self) -> Portion {
-        Portion { rank: self.0.rank() as usize, ranks: self.0.size() as usize }
+    fn shard(&self) -> ExpertShard {
+        ExpertShard { rank: self.0.rank() as usize, ranks: self.0.size() as usize }
     }
 
     fn send(&mut self, to: usize, message: &[u8]) -> Result<()> {

@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use titan_cache::{CacheStats, ExpertCache, Phase, Plugins, Pooling, Portion, Settings};
+use titan_cache::{CacheStats, ExpertCache, ExpertShard, Phase, Plugins, Pooling, Settings};
 use titan_hooks::Routing;
 
 use crate::rank::Rank;
@@ -117,9 +117,9 @@ pub fn simulate(
         strict: true,
     };
     let rank = |rank| {
-        let (portion, plugins) = (Portion { rank, ranks: network.ranks }, plugins()?);
+        let (shard, plugins) = (ExpertShard { rank, ranks: network.ranks }, plugins()?);
         let predict_ms = if plugins.predictor.is_some() { timing.predict_ms } else { 0.0 };
-        let cache = ExpertCache::for_portion(portion, settings, plugins)?;
+        let cache = ExpertCache::for_shard(shard, settings, plugins)?;
         Ok(Rank::new(cache, model, Timing { predict_ms, ..timing }, cell.eager_guesses))
     };
     let ranks = (0..network.ranks).map(rank).collect::<Result<_>>()?;

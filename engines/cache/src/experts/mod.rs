@@ -21,7 +21,7 @@ use titan_hooks::{
 use crate::evictor::Evictor;
 use crate::faults::Faults;
 use crate::guesses::Guesses;
-use crate::portion::Portion;
+use crate::shard::ExpertShard;
 use crate::slots::{Slot, Slots};
 use crate::stats::CacheStats;
 use prefetch::Hold;
@@ -85,7 +85,7 @@ pub struct Lease {
 
 pub struct ExpertCache {
     settings: Settings,
-    portion: Portion,
+    shard: ExpertShard,
     slots: Slots,
     directory: Directory,
     evictor: Evictor,
@@ -108,29 +108,29 @@ pub struct ExpertCache {
 impl ExpertCache {
     /// The fewest slots with which every layer can hold one token's picks.
     pub fn least_slots(model: ModelShape, pooling: Pooling) -> usize {
-        Self::least_slots_for(Portion::WHOLE, model, pooling)
+        Self::least_slots_for(ExpertShard::WHOLE, model, pooling)
     }
 
     /// The same for one rank, whose experts may be all of a token's picks.
-    pub fn least_slots_for(portion: Portion, model: ModelShape, pooling: Pooling) -> usize {
-        most_picks(portion, model) * pools(model, pooling)
+    pub fn least_slots_for(shard: ExpertShard, model: ModelShape, pooling: Pooling) -> usize {
+        most_picks(shard, model) * pools(model, pooling)
     }
 
     pub fn new(settings: Settings, plugins: Plugins) -> Result<Self> {
-        Self::for_portion(Portion::WHOLE, settings, plugins)
+        Self::for_shard(ExpertShard::WHOLE, settings, plugins)
     }
 
     /// The cache of one rank. Its plugins see all of the routing, but picks and guesses of other
     /// ranks' experts are neither looked up nor counted.
-    pub fn for_portion(portion: Portion, settings: Settings, plugins: Plugins) -> Result<Self> {
+    pub fn for_shard(shard: ExpertShard, settings: Settings, plugins: Plugins) -> Result<Self> {
         let model = settings.model;
         let (layers, experts) = (model.layers as usize, model.experts as usize);
         let pools = pools(model, settings.pooling);
-        let ranks = portion.ranks;
+        let ranks = shard.ranks;
         ensure!(ranks <= experts, "{ranks} ranks cannot share {experts} experts");
-        let capacity = settings.slots.min(layers * portion.count(experts)) / pools;
+        let capacity = settings.slots.min(layers * shard.count(experts)) / pools;
         ensure!(
-            capacity >= most_picks(portion, model),
+            capacity >= most_picks(shard, model),
             "a capacity of {capacity} is below the minimum: each token needs its top {} experts",
             model.top_k
         );
@@ -138,11 +138,11 @@ impl ExpertCache {
             CacheShape { pools: pools as u32, capacity: capacity as u32, model: Some(model) };
         Ok(Self {
             settings,
-            portion,
+            shard,
             slots: Slots::new(pools, capacity),
             directory: Directory::new(layers, experts),
             evictor: Evictor::new(plugins.policy, shape)?,
-            guesses: Guesses::new(plugins.predictor, model, settings.guesses_per_layer, portion)?,
+            guesses: Guesses::new(plugins.predictor, model, settings.guesses_per_layer, shard)?,
             faults: Faults::new(settings.strict),
             stats: CacheStats::default(),
             holds: (0..layers).map(|_| Vec::with_capacity(experts)).collect(),
@@ -175,8 +175,8 @@ impl ExpertCache {
 
     /// Fills the free slots, sharing them evenly among the layers. No lookup is counted.
     pub fn preload(&mut self, loader: &mut dyn Loader) {
-        let (portion, experts) = (self.portion, self.settings.model.experts as usize);
-        for expert in (0..experts).filter(|&expert| portion.owns(expert)) {
+        let (shard, experts) = (self.shard, self.settings.model.experts as usize);
+        for expert in (0..experts).filter(|&expert| shard.owns(expert)) {
             for layer in 0..self.settings.model.layers as usize {
                 let absent = self.directory.slot(layer, expert).is_none();
                 if absent && self.slots.free(self.pool_of(layer)) > 0 {
@@ -245,7 +245,7 @@ impl ExpertCache {
     /// Between steps, gives up one slot of the largest pool; none at the minimum.
     pub fn shrink(&mut self, loader: &mut dyn Loader) -> Result<Option<Slot>, Fault> {
         let largest = (0..self.slots.pools()).max_by_key(|&pool| self.slots.capacity(pool));
-        let least = most_picks(self.portion, self.settings.model);
+        let least = most_picks(self.shard, self.settings.model);
         let Some(pool) = largest.filter(|&pool| self.slots.capacity(pool) > least) else {
             return Ok(None);
         };
@@ -269,7 +269,7 @@ impl ExpertCache {
         for (order, &expert) in by_token.flat_map(|picks| picks.iter().rev()).enumerate() {
             self.recency[expert as usize] = order + 1;
         }
-        let is_wanted = |&expert: &usize| self.recency[expert] > 0 && self.portion.owns(expert);
+        let is_wanted = |&expert: &usize| self.recency[expert] > 0 && self.shard.owns(expert);
         self.waiting.extend((0..self.recency.len()).filter(is_wanted));
         self.waiting.sort_unstable_by_key(|&expert| self.recency[expert]);
     }
@@ -323,7 +323,7 @@ impl ExpertCache {
         kind: EventKind,
         loader: &mut dyn Loader,
     ) -> Slot {
-        assert!(self.portion.owns(expert), "a rank reads only its own experts");
+        assert!(self.shard.owns(expert), "a rank reads only its own experts");
         let key = self.directory.key(layer, expert);
         let slot = self.slots.insert(self.pool_of(layer), Some(key), kind);
         self.directory.record(key, slot);
@@ -340,8 +340,8 @@ impl ExpertCache {
 }
 
 /// How many of one token's picks can fall to a rank.
-fn most_picks(portion: Portion, model: ModelShape) -> usize {
-    portion.count(model.experts as usize).min(model.top_k as usize)
+fn most_picks(shard: ExpertShard, model: ModelShape) -> usize {
+    shard.count(model.experts as usize).min(model.top_k as usize)
 }
 
 fn pools(model: ModelShape, pooling: Pooling) -> usize {

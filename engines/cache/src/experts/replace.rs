@@ -21,7 +21,7 @@ impl ExpertCache {
             CacheShape { pools: pools as u32, capacity: capacity as u32, model: Some(model) };
         let mut evictor = Evictor::new(plugins.policy, shape)?;
         let mut guesses =
-            Guesses::new(plugins.predictor, model, self.settings.guesses_per_layer, self.portion)?;
+            Guesses::new(plugins.predictor, model, self.settings.guesses_per_layer, self.shard)?;
         let strict = &mut Faults::new(true);
         evictor.begin_sequence(strict)?;
         guesses.begin_sequence(strict)?;

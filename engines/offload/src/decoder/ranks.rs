@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use titan_cache::{Phase, Portion};
+use titan_cache::{ExpertShard, Phase};
 
 use super::{Decoder, lap};
 use crate::ranks::{Followers, Order, Report, ReportedFault};
@@ -46,9 +46,9 @@ impl Decoder {
     }
 
     fn check_link(&self, link: &dyn Link, leads: bool) -> Result<()> {
-        let Portion { rank, ranks } = link.portion();
+        let ExpertShard { rank, ranks } = link.shard();
         ensure!(
-            link.portion() == self.portion && leads == (rank == LEADER),
+            link.shard() == self.shard && leads == (rank == LEADER),
             "this decoder was not made to be rank {rank} of {ranks}"
         );
         Ok(())
@@ -69,7 +69,7 @@ impl Decoder {
 
             let rows = rows(&mut *self.backend)?;
             self.message.clear();
-            for output in self.routes.outputs_of(self.portion) {
+            for output in self.routes.outputs_of(self.shard) {
                 self.message.extend_from_slice(rows.output(output));
             }
             if !self.message.is_empty() {

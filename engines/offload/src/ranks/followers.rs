@@ -1,7 +1,7 @@
 //! The leader's end of the link.
 
 use anyhow::{Result, ensure};
-use titan_cache::Portion;
+use titan_cache::ExpertShard;
 use titan_hooks::Fault;
 
 use super::{Link, Order, Report, Rows};
@@ -10,7 +10,7 @@ use crate::routes::Routes;
 
 pub(crate) struct Followers {
     link: Box<dyn Link>,
-    portion: Portion,
+    shard: ExpertShard,
     message: Vec<u8>,
     /// An order is being carried out, so they would not hear another.
     busy: bool,
@@ -25,7 +25,7 @@ pub(crate) struct Followers {
 impl Followers {
     pub fn new(link: Box<dyn Link>, message_bytes: usize) -> Self {
         Self {
-            portion: link.portion(),
+            shard: link.shard(),
             link,
             message: Vec::with_capacity(message_bytes),
             busy: true,
@@ -39,7 +39,7 @@ impl Followers {
     pub fn order(&mut self, order: &Order) -> Result<()> {
         ensure!(!self.busy, "the engine stopped at an earlier error");
         self.busy = true;
-        for Portion { rank, .. } in self.portion.followers() {
+        for ExpertShard { rank, .. } in self.shard.followers() {
             self.traffic.sent += self.link.send_json(rank, order)? as u64;
         }
         Ok(())
@@ -50,7 +50,7 @@ impl Followers {
         self.faults.extend_from_slice(&own_faults[self.own_faults..]);
         self.own_faults = own_faults.len();
         self.reports.clear();
-        for Portion { rank, .. } in self.portion.followers() {
+        for ExpertShard { rank, .. } in self.shard.followers() {
             let mut report: Report = self.link.receive_json(rank, &mut self.message)?;
             self.traffic.received += self.message.len() as u64;
             self.faults.extend(report.faults.drain(..).map(|fault| fault.on(rank)));
@@ -63,7 +63,7 @@ impl Followers {
     pub fn send_residuals(&mut self, rows: &dyn Rows, tokens: usize) -> Result<()> {
         self.message.clear();
         (0..tokens).for_each(|token| self.message.extend_from_slice(rows.residual(token)));
-        for Portion { rank, .. } in self.portion.followers() {
+        for ExpertShard { rank, .. } in self.shard.followers() {
             self.link.send(rank, &self.message)?;
             self.traffic.sent += self.message.len() as u64;
         }
@@ -72,13 +72,13 @@ impl Followers {
 
     /// Adds the followers' outputs to the leader's own. One that has no picks sends nothing.
     pub fn gather_outputs(&mut self, rows: &mut dyn Rows, routes: &mut Routes) -> Result<()> {
-        for portion in self.portion.followers() {
-            let expected = routes.computed_by(portion) * rows.residual(0).len();
+        for shard in self.shard.followers() {
+            let expected = routes.computed_by(shard) * rows.residual(0).len();
             if expected == 0 {
                 continue;
             }
-            self.link.receive(portion.rank, &mut self.message)?;
-            let (rank, bytes) = (portion.rank, self.message.len());
+            self.link.receive(shard.rank, &mut self.message)?;
+            let (rank, bytes) = (shard.rank, self.message.len());
             ensure!(
                 bytes == expected,
                 "rank {rank} picked other experts: it sent {bytes} bytes instead of {expected}"

@@ -20,7 +20,7 @@ mod followers;
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use titan_cache::{Phase, Portion};
+use titan_cache::{ExpertShard, Phase};
 use titan_checkpoint::Architecture;
 use titan_hooks::{Fault, Role};
 
@@ -29,7 +29,7 @@ pub(crate) use followers::Followers;
 
 /// Carries whole messages between ranks, in order.
 pub trait Link {
-    fn portion(&self) -> Portion;
+    fn shard(&self) -> ExpertShard;
 
     /// May wait until the other rank receives.
     fn send(&mut self, to: usize, message: &[u8]) -> Result<()>;

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 
 use anyhow::{Context, Result};
-use titan_cache::{Plugins, Portion, StandIn};
+use titan_cache::{ExpertShard, Plugins, StandIn};
 use titan_checkpoint::MoeModel;
 use titan_cpu::CpuBackend;
 use titan_hooks::{Guess, ModelShape, Predictor, Residency, Routing};
@@ -14,14 +14,14 @@ use titan_offload::{Decoder, Link, Options};
 
 /// It buffers nothing, so any order of calls that could deadlock under MPI does so here.
 pub struct Channels {
-    portion: Portion,
+    shard: ExpertShard,
     senders: BTreeMap<usize, SyncSender<Vec<u8>>>,
     receivers: BTreeMap<usize, Receiver<Vec<u8>>>,
 }
 
 impl Link for Channels {
-    fn portion(&self) -> Portion {
-        self.portion
+    fn shard(&self) -> ExpertShard {
+        self.shard
     }
 
     fn send(&mut self, to: usize, message: &[u8]) -> Result<()> {
@@ -36,7 +36,7 @@ impl Link for Channels {
 
 pub fn links(ranks: usize) -> Vec<Channels> {
     let link = |rank| Channels {
-        portion: Portion { rank, ranks },
+        shard: ExpertShard { rank, ranks },
         senders: BTreeMap::new(),
         receivers: BTreeMap::new(),
     };
@@ -82,7 +82,7 @@ impl Predictor for Lookahead {
 pub fn decoder(path: &Path, options: Options, predictor: Option<Lookahead>) -> Result<Decoder> {
     let model = MoeModel::open(path)?;
     let backend = CpuBackend::new(&model, 1)?;
-    let backend = if options.portion.rank > 0 { backend.following()? } else { backend };
+    let backend = if options.shard.rank > 0 { backend.following()? } else { backend };
     let predictor = predictor.map(|it| Box::new(it) as Box<dyn Predictor>);
     let plugins = Plugins { policy: Box::new(StandIn::default()), predictor };
     Decoder::new(&model, Box::new(backend), plugins, options)
@@ -91,11 +91,11 @@ pub fn decoder(path: &Path, options: Options, predictor: Option<Lookahead>) -> R
 /// Runs `lead` on rank 0. Returns its result, and how each of the others ended.
 pub fn run<T>(
     ranks: usize,
-    load: impl Fn(Portion) -> Decoder + Sync,
+    load: impl Fn(ExpertShard) -> Decoder + Sync,
     lead: impl FnOnce(&mut Decoder) -> T,
 ) -> (T, Vec<Result<()>>) {
     let follow = |mut link: Channels| {
-        let mut decoder = load(link.portion);
+        let mut decoder = load(link.shard);
         while decoder.follow(&mut link)? {}
         Ok(())
     };
@@ -103,7 +103,7 @@ pub fn run<T>(
         let mut links = links(ranks).into_iter();
         let own = links.next().unwrap();
         let followers: Vec<_> = links.map(|link| scope.spawn(|| follow(link))).collect();
-        let mut decoder = load(own.portion);
+        let mut decoder = load(own.shard);
         decoder.lead(Box::new(own)).unwrap();
         let result = lead(&mut decoder);
         drop(decoder);

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use titan_cache::{Pooling, Portion};
+use titan_cache::{ExpertShard, Pooling};
 use titan_checkpoint::MoeModel;
 use titan_offload::{Decoder, Memory, Options};
 
@@ -41,14 +41,14 @@ fn two_and_three_ranks_give_the_logits_of_one_bit_for_bit() {
         let expected = converse(&mut alone);
         for ranks in [2, 3] {
             // No two ranks are set up alike.
-            let load = |portion: Portion| {
-                let (capacity, pooling, predictor) = match portion.rank {
+            let load = |shard: ExpertShard| {
+                let (capacity, pooling, predictor) = match shard.rank {
                     0 => (Some(top_k), Pooling::Layer, None),
                     1 => (Some(top_k), Pooling::Global, Some(Lookahead(1.0))),
                     _ => (None, Pooling::Layer, Some(Lookahead(1.0))),
                 };
                 let options =
-                    Options { portion, capacity, pooling, strict: true, ..Options::default() };
+                    Options { shard, capacity, pooling, strict: true, ..Options::default() };
                 decoder(&path, options, predictor).unwrap()
             };
             let ((logits, stats), ends) = job::run(ranks, load, |it| (converse(it), it.stats()));
@@ -61,9 +61,9 @@ fn two_and_three_ranks_give_the_logits_of_one_bit_for_bit() {
 
 #[test]
 fn each_rank_reads_only_its_own_experts_and_only_activations_cross() {
-    let load = |portion| {
+    let load = |shard| {
         let mut decoder =
-            decoder(&fixture(TINY), Options { portion, ..Options::default() }, None).unwrap();
+            decoder(&fixture(TINY), Options { shard, ..Options::default() }, None).unwrap();
         decoder.preload().unwrap();
         decoder
     };
@@ -87,8 +87,8 @@ fn each_rank_reads_only_its_own_experts_and_only_activations_cross() {
 
 #[test]
 fn the_ranks_guesses_add_up_to_those_of_one() {
-    let load = |portion| {
-        let options = Options { portion, capacity: Some(2), ..Options::default() };
+    let load = |shard| {
+        let options = Options { shard, capacity: Some(2), ..Options::default() };
         decoder(&fixture(TINY), options, Some(Lookahead(1.0))).unwrap()
     };
     let judged = |decoder: &mut Decoder| {
@@ -97,14 +97,14 @@ fn the_ranks_guesses_add_up_to_those_of_one() {
         assert!(decoder.ranks().all(|(_, stats)| stats.cache.prefetch.correct > 0));
         (guesses.guessed, guesses.correct)
     };
-    assert_eq!(job::run(2, load, judged).0, judged(&mut load(Portion::WHOLE)));
+    assert_eq!(job::run(2, load, judged).0, judged(&mut load(ExpertShard::WHOLE)));
 }
 
 #[test]
 fn a_follower_needs_no_memory_for_attention_or_for_the_sequence() {
     let least = |rank| {
         let options = |budget| Options {
-            portion: Portion { rank, ranks: 2 },
+            shard: ExpertShard { rank, ranks: 2 },
             memory: Some(Memory { budget, overhead: 0 }),
             prefill_chunk: 4,
             ..Options::default()
@@ -121,18 +121,17 @@ fn a_follower_needs_no_memory_for_attention_or_for_the_sequence() {
 #[test]
 fn a_followers_fault_is_reported_once_or_ends_a_strict_job() {
     let expected = converse(&mut decoder(&fixture(TINY), Options::default(), None).unwrap());
-    let load = |portion: Portion, strict| {
-        let predictor = (portion.rank == 1).then_some(Lookahead(7.0));
-        decoder(&fixture(TINY), Options { portion, strict, ..Options::default() }, predictor)
-            .unwrap()
+    let load = |shard: ExpertShard, strict| {
+        let predictor = (shard.rank == 1).then_some(Lookahead(7.0));
+        decoder(&fixture(TINY), Options { shard, strict, ..Options::default() }, predictor).unwrap()
     };
     let ((logits, faults), _) =
-        job::run(2, |portion| load(portion, false), |it| (converse(it), it.faults().to_vec()));
+        job::run(2, |shard| load(shard, false), |it| (converse(it), it.faults().to_vec()));
     assert!(logits == expected);
     let [fault] = &faults[..] else { panic!("{faults:?}") };
     assert!(fault.cause.starts_with("on rank 1: gave a score of 7"), "{fault}");
 
-    let (outcome, ends) = job::run(2, |portion| load(portion, true), |it| it.decode(1));
+    let (outcome, ends) = job::run(2, |shard| load(shard, true), |it| it.decode(1));
     assert!(outcome.is_err());
     assert!(ends[0].as_ref().unwrap_err().to_string().contains("`lookahead` failed"));
 }
@@ -141,9 +140,9 @@ fn a_followers_fault_is_reported_once_or_ends_a_strict_job() {
 fn a_failed_read_on_either_rank_gives_errors_on_both_and_never_logits() {
     for victim in 0..2 {
         let copies = [copy_of_tiny(), copy_of_tiny()];
-        let load = |portion: Portion| {
-            let options = Options { portion, ..Options::default() };
-            decoder(copies[portion.rank].path(), options, None).unwrap()
+        let load = |shard: ExpertShard| {
+            let options = Options { shard, ..Options::default() };
+            decoder(copies[shard.rank].path(), options, None).unwrap()
         };
         let (error, ends) = job::run(2, load, |decoder| {
             let weights = copies[victim].path().join("model.safetensors");
@@ -160,7 +159,7 @@ fn a_failed_read_on_either_rank_gives_errors_on_both_and_never_logits() {
 #[test]
 fn a_portion_cannot_run_alone_or_be_empty() {
     let load = |rank, ranks| {
-        let options = Options { portion: Portion { rank, ranks }, ..Options::default() };
+        let options = Options { shard: ExpertShard { rank, ranks }, ..Options::default() };
         decoder(&fixture(TINY), options, None)
     };
     assert!(load(0, 2).unwrap().decode(1).unwrap_err().to_string().contains("only some"));

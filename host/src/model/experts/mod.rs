@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use titan_backends::{CpuSettings, Engine};
-use titan_cache::{Pooling, Portion};
+use titan_cache::{ExpertShard, Pooling};
 use titan_checkpoint::{Encoding, MoeModel};
 use titan_offload::{Decoder, Options, TooSmall};
 use titan_ranks::Introduction;
@@ -108,13 +108,13 @@ impl ExpertSource {
         let fused = flags.projections == Projections::Fused;
         let in_f32 = flags.source.packing().is_none();
         let link = crate::ranks::take_link();
-        let portion = link.as_ref().map_or(Portion::WHOLE, |link| link.portion());
+        let shard = link.as_ref().map_or(ExpertShard::WHOLE, |link| link.shard());
         let engine = match named_engine(&flags)? {
             Some(engine) => engine,
             None if link.is_some() => Engine::Cpu,
             None => automatic_engine(&checkpoint),
         };
-        let follows = portion.rank > 0;
+        let follows = shard.rank > 0;
         let backend =
             engine.backend(&checkpoint, CpuSettings { threads, fused, in_f32, follows })?;
         let allowance = Allowance::measure(&flags, &plugins);
@@ -129,7 +129,7 @@ impl ExpertSource {
             context: flags.context,
             prefill_chunk: flags.prefill_chunk,
             strict: flags.plugins.strict,
-            portion,
+            shard,
         };
         let all_fit = Decoder::all_fit(&checkpoint, &*backend, &options);
         // One pool suits the default policy, but hurts `lru` and its like. With nothing to evict,

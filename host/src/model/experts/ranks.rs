@@ -35,6 +35,6 @@ impl ExpertModel {
             }),
         };
         self.ranks = titan_ranks::introduce(&mut *link, own)?;
-        if link.portion().rank == 0 { self.decoder.lead(link) } else { Ok(()) }
+        if link.shard().rank == 0 { self.decoder.lead(link) } else { Ok(()) }
     }
 }

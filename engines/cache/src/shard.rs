@@ -1,11 +1,11 @@
 /// The experts that one rank owns, in every layer. They are dealt out in turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Portion {
+pub struct ExpertShard {
     pub rank: usize,
     pub ranks: usize,
 }
 
-impl Portion {
+impl ExpertShard {
     pub const WHOLE: Self = Self { rank: 0, ranks: 1 };
 
     pub fn owns(self, expert: usize) -> bool {
@@ -17,7 +17,7 @@ impl Portion {
         experts.saturating_sub(self.rank).div_ceil(self.ranks)
     }
 
-    /// The portions of the ranks after the first.
+    /// The shards of the ranks after the first.
     pub fn followers(self) -> impl Iterator<Item = Self> {
         (1..self.ranks).map(move |rank| Self { rank, ..self })
     }
