@@ -10,7 +10,6 @@ mod fit_split;
 mod generate;
 mod logits_file;
 mod model;
-mod out_file;
 mod plugins;
 mod prompts;
 mod ranks;

@@ -8,6 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+pub use titan_files::cannot_write;
 
 use crate::progress::{Progress, track};
 
@@ -56,10 +57,6 @@ impl Drop for Lock {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }
-}
-
-pub fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
 }
 
 pub fn create_dir(dir: &Path) -> Result<()> {

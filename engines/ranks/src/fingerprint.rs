@@ -41,7 +41,7 @@ pub fn fingerprint(model: &MoeModel, kept: &Path, progress: &mut dyn Progress) -
     progress.finish();
     let stored = Stored { version: VERSION, weights: outcome? };
     // If it cannot be kept, the next start only takes as long as this one.
-    let _ = write(kept, &path, &stored);
+    let _ = titan_files::write_cache(&path, &serde_json::to_vec(&stored)?);
     Ok(stored.weights)
 }
 
@@ -64,11 +64,4 @@ fn digest(model: &MoeModel, files: &[File], progress: &mut dyn Progress) -> Resu
 
 fn read(path: &Path) -> Option<Stored> {
     serde_json::from_slice(&fs::read(path).ok()?).ok()
-}
-
-fn write(folder: &Path, path: &Path, stored: &Stored) -> Result<()> {
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    serde_json::to_writer(&mut file, stored)?;
-    Ok(file.persist(path).map(drop)?)
 }

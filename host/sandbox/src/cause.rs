@@ -35,13 +35,13 @@ pub fn breach(cause: String) -> wasmtime::Error {
     wasmtime::Error::new(Breach(cause))
 }
 
-/// `last_words` is the guest's own account of what went wrong in the call.
-pub fn explain(error: &wasmtime::Error, budget: Budget, last_words: Option<String>) -> String {
+/// `trap_message` is the guest's own account of what went wrong in the call.
+pub fn explain(error: &wasmtime::Error, budget: Budget, trap_message: Option<String>) -> String {
     if let Some(Breach(cause)) = error.downcast_ref() {
         return printable(cause);
     }
     if error.is::<Exit>() {
-        return last_words.map_or(Exit.to_string(), |words| format!("{Exit}: {words}"));
+        return trap_message.map_or(Exit.to_string(), |words| format!("{Exit}: {words}"));
     }
     let detail = printable(&error.root_cause().to_string());
     match error.downcast_ref::<Trap>() {
@@ -49,7 +49,7 @@ pub fn explain(error: &wasmtime::Error, budget: Budget, last_words: Option<Strin
         Some(Trap::StackOverflow) => "overflowed its stack".to_owned(),
         Some(_) => {
             let trap = detail.trim_start_matches("wasm trap: ");
-            format!("trapped: {}", last_words.as_deref().unwrap_or(trap))
+            format!("trapped: {}", trap_message.as_deref().unwrap_or(trap))
         }
         // wasmtime keeps this error's type private.
         None if detail.starts_with("too much data") => {

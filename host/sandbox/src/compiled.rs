@@ -6,13 +6,13 @@
 use std::cmp::Reverse;
 use std::fs::{self, DirBuilder, File, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use tempfile::NamedTempFile;
+use titan_files::{AtomicFile, Kind};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
@@ -66,10 +66,10 @@ impl CompiledCache {
 
     pub fn put(&self, sha256: &str, component: &Component) -> Result<()> {
         let code = component.serialize().map_err(|error| anyhow!("{error}"))?;
-        let mut file = NamedTempFile::new_in(&self.folder)?;
-        file.write_all(&code)?;
-        file.write_all(&checksum(sha256, &code[..])?)?;
-        file.persist(self.path(sha256))?;
+        let mut file = AtomicFile::create(&self.path(sha256), Kind::Cache)?;
+        file.append(&code)?;
+        file.append(&checksum(sha256, &code[..])?)?;
+        file.commit()?;
         self.prune()
     }
 

@@ -76,7 +76,7 @@ impl Guest {
         if let Some(cause) = &self.fault {
             return Err(anyhow!("stopped earlier: {cause}"));
         }
-        self.host().log.last_words.clear();
+        self.host().log.trap_message.clear();
         self.store.set_hostcall_fuel(budget.answer_bytes);
         let started = self.meter.start(budget.frequent);
         let result = views::lend(views, || {
@@ -88,7 +88,7 @@ impl Guest {
         result.map_err(|error| {
             let log = &mut self.host().log;
             log.flush();
-            let cause = cause::explain(&error, budget, log.last_words.summary());
+            let cause = cause::explain(&error, budget, log.trap_message.summary());
             self.stop(cause)
         })
     }

@@ -1,6 +1,3 @@
-use std::fs::Permissions;
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, mem};
@@ -119,9 +116,8 @@ impl Instance {
         let state = self.save()?;
         let model = self.lock().guest.host().model.map(Model);
         let header = Header { parameters: self.plugin.parameters.clone(), model, any_model };
-        fitted::embed(&self.plugin.bytes, &header, &state)
-            .and_then(|bytes| write_atomically(path, &bytes))
-            .with_context(|| format!("cannot write {}", path.display()))
+        let bytes = fitted::embed(&self.plugin.bytes, &header, &state);
+        titan_files::write(path, &bytes.with_context(|| titan_files::cannot_write(path))?)
     }
 
     /// Calls a role's `init`, then loads fitted state unless another role's is still to come.
@@ -211,15 +207,4 @@ impl fmt::Debug for Instance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Instance").field(&self.plugin.source).finish()
     }
-}
-
-fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let folder = path.parent().context("not a file name")?;
-    // The umask narrows this, as it does for any new file.
-    let mode = Permissions::from_mode(0o666);
-    let mut file = tempfile::Builder::new().permissions(mode).tempfile_in(folder)?;
-    file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(path).map_err(|failure| failure.error)?;
-    Ok(())
 }

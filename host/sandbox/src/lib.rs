@@ -18,7 +18,6 @@ mod guest;
 mod imports;
 mod instance;
 mod interfaces;
-mod last_words;
 mod limits;
 mod log;
 mod manifest;
@@ -28,6 +27,7 @@ mod roles;
 mod sandbox;
 mod spec;
 mod text;
+mod trap_message;
 mod usage;
 #[allow(unsafe_code)]
 mod views;

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use tracing::Level;
 
-use crate::last_words::LastWords;
 use crate::text::{MAX_CHARS, printable};
+use crate::trap_message::TrapMessage;
 use crate::wire;
 
 const LINES_PER_WINDOW: u32 = 100;
@@ -69,19 +69,19 @@ pub struct Log {
     outlet: Arc<Outlet>,
     /// For each stream, the start of a line that has not ended.
     unfinished: [Vec<u8>; 2],
-    pub last_words: LastWords,
+    pub trap_message: TrapMessage,
 }
 
 impl Log {
     pub fn new(outlet: Arc<Outlet>) -> Self {
-        Self { outlet, unfinished: Default::default(), last_words: LastWords::default() }
+        Self { outlet, unfinished: Default::default(), trap_message: TrapMessage::default() }
     }
 
     pub fn write(&mut self, level: wire::Level, message: &str) {
         let message = message.trim_end();
         self.outlet.write(level, message);
         if matches!(level, wire::Level::Error) {
-            self.last_words.logged(message);
+            self.trap_message.logged(message);
         }
     }
 
@@ -109,7 +109,7 @@ impl Log {
         let line = String::from_utf8_lossy(&bytes);
         self.outlet.write(wire::Level::Info, line.trim_end());
         if stream == Stream::Err {
-            self.last_words.printed(line.trim_end());
+            self.trap_message.printed(line.trim_end());
         }
     }
 }

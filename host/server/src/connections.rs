@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::config::BUFFER_BYTES;
-use crate::impatient::Impatient;
+use crate::write_timeout::WriteTimeout;
 use crate::{Limits, Server, routes};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -72,7 +72,7 @@ async fn converse(
 ) {
     // Each token is a small write, which should not wait for the next.
     let _ = stream.set_nodelay(true);
-    let io = TokioIo::new(Impatient::new(stream, limits.client_timeout));
+    let io = TokioIo::new(WriteTimeout::new(stream, limits.client_timeout));
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(limits.client_timeout)

@@ -1,14 +1,13 @@
 //! OpenAI's HTTP interface in front of one model. `docs/serve.md` describes what clients see.
 //!
 //! Three threads share the work. One speaks HTTP, one parses and tokenizes, and the caller's runs
-//! the [`Engine`]. They meet in a bounded queue, and the engine never waits for a client.
+//! the [`Executor`]. They meet in a bounded queue, and the engine never waits for a client.
 
 mod access;
 mod config;
 mod connections;
 mod delivery;
 mod error;
-mod impatient;
 mod metrics;
 mod model;
 mod queue;
@@ -18,6 +17,7 @@ mod shapes;
 mod stop;
 mod upload;
 mod worker;
+mod write_timeout;
 
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use config::{Access, Card, Config, Limits};
 pub use model::{
-    Answer, Encoder, Engine, Faults, PluginWork, Prompt, Request, Settings, TooLong, Work,
+    Answer, Encoder, Executor, Faults, PluginWork, Prompt, Request, Settings, TooLong, Work,
 };
 
 use metrics::Metrics;
@@ -50,7 +50,7 @@ pub fn serve(
     listener: TcpListener,
     config: Config,
     encoder: Box<dyn Encoder>,
-    engine: &mut dyn Engine,
+    engine: &mut dyn Executor,
     should_stop: &(dyn Fn() -> bool + Sync),
 ) -> Result<()> {
     ensure!(!config.card.names.is_empty(), "the model has no name");

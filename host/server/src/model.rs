@@ -17,7 +17,7 @@ pub trait Encoder: Send + Sync {
 }
 
 /// Runs one request at a time, on the thread that called [`serve`](crate::serve).
-pub trait Engine {
+pub trait Executor {
     /// Gives `listener` each piece of the answer, and an empty one as often as it can while there
     /// is none. Stops when that breaks.
     fn generate(

@@ -9,12 +9,12 @@ use crate::error::Error;
 use crate::queue::{Ending, Job};
 use crate::request::Delivery;
 use crate::stop::StopFilter;
-use crate::{Answer, Engine, Server, TooLong};
+use crate::{Answer, Executor, Server, TooLong};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Returns when the queue closes, or when the engine cannot go on.
-pub fn work(server: &Server, engine: &mut dyn Engine) -> Result<()> {
+pub fn work(server: &Server, engine: &mut dyn Executor) -> Result<()> {
     while !server.queue.is_closed() {
         engine.upkeep()?;
         server.metrics.add_work(engine.take_work());
@@ -25,7 +25,7 @@ pub fn work(server: &Server, engine: &mut dyn Engine) -> Result<()> {
     Ok(())
 }
 
-fn run(server: &Server, engine: &mut dyn Engine, job: &Job) {
+fn run(server: &Server, engine: &mut dyn Executor, job: &Job) {
     let Server { metrics, queue, .. } = server;
     let mut filter = StopFilter::new(&job.order.stops);
     let (mut started, mut cut_off) = (false, false);

@@ -16,7 +16,7 @@ use crate::cli::{Pool, size};
 use crate::fit_split::FitSplit;
 use crate::terminal::{self, interrupt};
 use crate::traces::{self, TraceFlags};
-use crate::{out_file, plugins, record, text_file};
+use crate::{plugins, record, text_file};
 
 #[derive(Args)]
 #[group(skip)]
@@ -58,7 +58,7 @@ pub struct Flags {
 }
 
 pub fn execute(flags: &Flags) -> Result<()> {
-    out_file::check(&flags.out, flags.text.iter().chain(&flags.traces.files))?;
+    titan_files::check(&flags.out, flags.text.iter().chain(&flags.traces.files))?;
     let plugin = plugins::sandbox(limits(flags))?.load(&flags.plugin.parse()?)?;
     if !flags.text.is_empty() {
         let instance = start_on_text(&plugin)?;

@@ -13,7 +13,7 @@ use crate::generate::Phase;
 use crate::model::Source;
 use crate::record::{self, Record};
 use crate::scoring::Scoring;
-use crate::{out_file, terminal, text_file};
+use crate::{terminal, text_file};
 
 #[derive(Args)]
 #[group(skip)]
@@ -41,7 +41,7 @@ pub struct Flags {
 pub fn execute(flags: &Flags) -> Result<()> {
     let raw = flags.text.as_deref().map(text_file::read_raw).transpose()?;
     let logits = flags.logits.as_deref();
-    logits.map(|path| out_file::check(path, &flags.text)).transpose()?;
+    logits.map(|path| titan_files::check(path, &flags.text)).transpose()?;
     let source = Source::fetch_to_score(&flags.model)?;
     let Input { tokens, text, bytes } = match flags.text.as_deref().zip(raw) {
         Some((path, raw)) => Input::of_file(&source.codec()?, path, raw)?,

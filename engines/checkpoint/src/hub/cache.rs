@@ -8,12 +8,12 @@
 //!                     .no_exist/COMMIT/FILE    empty: the commit has no such file
 //! ```
 
-use std::fs::{self, Permissions};
-use std::io::Write;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use titan_files::{AtomicFile, Kind};
 
 use super::repo::{Repo, is_commit};
 use crate::moe::CONFIG_FILE;
@@ -66,18 +66,12 @@ impl RepoCache {
             return Ok(());
         }
         let path = self.dir.join("refs").join(revision);
-        let write = || -> Result<()> {
-            fs::create_dir_all(path.parent().expect("a ref is in a folder"))?;
-            // As for any new file, the umask decides who may read it.
-            let permissions = Permissions::from_mode(0o666);
-            let mut file =
-                tempfile::Builder::new().permissions(permissions).tempfile_in(&self.dir)?;
-            file.write_all(commit.as_bytes())?;
-            file.as_file().sync_all()?;
-            file.persist(&path)?;
-            Ok(())
-        };
-        write().with_context(|| disk::cannot_write(&path))
+        let folder = path.parent().expect("a ref is in a folder");
+        fs::create_dir_all(folder).with_context(|| disk::cannot_write(&path))?;
+        // A temporary file that a kill left in `refs` would be taken for a revision.
+        let mut file = AtomicFile::create_in(&self.dir, &path, Kind::Output)?;
+        file.append(commit.as_bytes())?;
+        file.commit()
     }
 }
 

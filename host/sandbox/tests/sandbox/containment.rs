@@ -89,7 +89,7 @@ fn fuel_grows_with_the_batch_and_is_not_carried_over() {
     let mut policy =
         policy(&bench.start(&Builder::new("a", &["policy"]).body("policy.step", busy)));
     let events = [Event { kind: EventKind::Hit, entry: 1, key: None }; 1000];
-    let mut step = |events| policy.step(0, events, &[], &Engine, &NoRouting, &mut Vec::new());
+    let mut step = |events| policy.step(0, events, &[], &FakeEngine, &NoRouting, &mut Vec::new());
     step(&events).unwrap();
     assert_fails(step(&events[..2]), &["ran out of fuel (70000 per call)"]);
 }
@@ -101,7 +101,7 @@ fn a_large_batch_may_have_a_large_answer() {
     let arrivals = vec![Arrival { key: None, guess: false }; 200_000];
     let mut victims = Vec::new();
     let mut policy = policy(&Bench::new().start(&plugin));
-    policy.step(0, &[], &arrivals, &Engine, &NoRouting, &mut victims).unwrap();
+    policy.step(0, &[], &arrivals, &FakeEngine, &NoRouting, &mut victims).unwrap();
     assert_eq!(victims.len(), arrivals.len());
 }
 
@@ -127,7 +127,7 @@ fn the_pinned_policy_is_honest_until_it_can_name_a_pinned_entry() {
         let events: Vec<_> =
             events.iter().map(|&(kind, entry)| Event { kind, entry, key: None }).collect();
         let (arrivals, mut victims) = ([Arrival { key: None, guess: false }], Vec::new());
-        policy.step(0, &events, &arrivals, &Engine, &NoRouting, &mut victims).unwrap();
+        policy.step(0, &events, &arrivals, &FakeEngine, &NoRouting, &mut victims).unwrap();
         victims
     };
     use EventKind::{Hit, Insert, Pin, Release};

@@ -110,7 +110,7 @@ fn a_policy_sees_its_events_and_arrivals() {
         let events =
             [Event { kind: Hit, entry: 1, key: None }, Event { kind, entry: 20, key: Some(30) }];
         let (arrivals, mut victims) = ([Arrival { key: Some(40), guess: true }], vec![99]);
-        policy.step(3, &events, &arrivals, &Engine, &NoRouting, &mut victims).unwrap();
+        policy.step(3, &events, &arrivals, &FakeEngine, &NoRouting, &mut victims).unwrap();
         assert_eq!(victims, [99, 3, case, 20, 30, 40, 1]);
     }
 }
@@ -126,8 +126,8 @@ fn a_predictor_hears_of_tokens_and_of_routing() {
         );
     let mut predictor = predictor(&Bench::new().start(&plugin));
     let mut guesses = Vec::new();
-    predictor.predict(&NoRouting, &Engine, &mut guesses).unwrap();
-    predictor.predict(&Engine, &Engine, &mut guesses).unwrap();
+    predictor.predict(&NoRouting, &FakeEngine, &mut guesses).unwrap();
+    predictor.predict(&FakeEngine, &FakeEngine, &mut guesses).unwrap();
     let expected = [(0, 3, 1.0), (2, 6, 0.5)];
     assert_eq!(guesses, expected.map(|(layer, expert, score)| Guess { layer, expert, score }));
 }

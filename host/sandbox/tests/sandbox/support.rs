@@ -72,12 +72,12 @@ pub fn predictor(instance: &Instance) -> Box<dyn Predictor> {
 
 pub fn step(policy: &mut dyn Policy) -> Result<Vec<u64>> {
     let mut victims = Vec::new();
-    policy.step(0, &[], &[], &Engine, &Engine, &mut victims).map(|()| victims)
+    policy.step(0, &[], &[], &FakeEngine, &FakeEngine, &mut victims).map(|()| victims)
 }
 
 pub fn predict(predictor: &mut dyn Predictor) -> Result<Vec<Guess>> {
     let mut guesses = Vec::new();
-    predictor.predict(&Engine, &Engine, &mut guesses).map(|()| guesses)
+    predictor.predict(&FakeEngine, &FakeEngine, &mut guesses).map(|()| guesses)
 }
 
 #[track_caller]
@@ -89,9 +89,9 @@ pub fn assert_fails<T>(result: Result<T>, fragments: &[&str]) {
 }
 
 /// Answers that show which function was called, and with what.
-pub struct Engine;
+pub struct FakeEngine;
 
-impl Routing for Engine {
+impl Routing for FakeEngine {
     fn position(&self) -> u32 {
         17
     }
@@ -125,13 +125,13 @@ impl Routing for Engine {
     }
 }
 
-impl Residency for Engine {
+impl Residency for FakeEngine {
     fn resident(&self, layer: u32, out: &mut Vec<u32>) {
         out.extend([layer, 5]);
     }
 }
 
-impl CacheView for Engine {
+impl CacheView for FakeEngine {
     fn capacity(&self, pool: u32) -> u32 {
         pool + 10
     }

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use titan_server::{Answer, Encoder, Engine, Faults, PluginWork, Prompt, Request, Work};
+use titan_server::{Answer, Encoder, Executor, Faults, PluginWork, Prompt, Request, Work};
 
 pub const CACHED_TOKENS: usize = 1;
 /// More than the system's buffers take.
@@ -51,7 +51,7 @@ impl Encoder for Script {
     }
 }
 
-impl Engine for Script {
+impl Executor for Script {
     fn generate(
         &mut self,
         request: &Request,

@@ -15,7 +15,7 @@ use crate::cli::{ModelFlags, narrowed};
 use crate::model::Source;
 use crate::record::{self, Record};
 use crate::scoring::Scoring;
-use crate::{out_file, terminal, text_file};
+use crate::{terminal, text_file};
 use statistics::Statistics;
 
 #[derive(Args)]
@@ -63,7 +63,7 @@ struct Outcome {
 pub fn execute(flags: &Flags) -> Result<()> {
     let text = text_file::lenient(text_file::read_raw(&flags.file)?);
     ensure!(!text.is_empty(), "{} is empty", flags.file.display());
-    flags.html.as_deref().map(|page| out_file::check(page, [&flags.file])).transpose()?;
+    flags.html.as_deref().map(|page| titan_files::check(page, [&flags.file])).transpose()?;
     let model = Some(&flags.model.source.model).filter(|model| !model.is_empty());
     let Outcome { chunks, mut record, verdict } = match model {
         None => alone::chunk(&flags.model, &text)?,
@@ -79,7 +79,7 @@ pub fn execute(flags: &Flags) -> Result<()> {
         let name = flags.file.file_name().unwrap_or_default().display();
         let title = model.map_or(name.to_string(), |model| format!("{name} on {model}"));
         let page = view::page(&title, &text, &chunks, &lines, verdict.as_deref());
-        out_file::write(path, page.as_bytes())?;
+        titan_files::write(path, page.as_bytes())?;
         terminal::note(&format!("wrote {}", path.display()));
     }
 

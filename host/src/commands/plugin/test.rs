@@ -13,7 +13,7 @@ use titan_sandbox::Plugin;
 use super::target::TargetFlags;
 use crate::cli::{MAX_COUNT, Pool, up_to};
 use crate::traces::{self, TraceFlags};
-use crate::{out_file, record, terminal, text_file};
+use crate::{record, terminal, text_file};
 
 const MAX_TOKENS: u64 = 4096;
 
@@ -83,8 +83,8 @@ pub fn execute(flags: &Flags) -> Result<()> {
         Err(error) => return Err(error.context(format!("cannot use {name}"))),
     };
     if matches!(outcome, Outcome::Written | Outcome::Updated) {
-        check_size(&new).with_context(|| out_file::failure(&path))?;
-        out_file::write(&path, new.as_bytes())?;
+        check_size(&new).with_context(|| titan_files::cannot_write(&path))?;
+        titan_files::write(&path, new.as_bytes())?;
     }
 
     if flags.json {

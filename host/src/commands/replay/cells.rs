@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use itertools::{Itertools, iproduct};
 use rayon::prelude::*;
 use serde_json::{Value, json};
+use titan_replay::{Extrapolation, Server, Summary, Workload};
 use titan_sandbox::{Plugin, Signal};
-use titan_serving::{Extrapolation, Server, Summary, Workload};
 
 use super::Flags;
 use crate::terminal::{count_bar, interrupt};

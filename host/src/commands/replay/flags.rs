@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use titan_serving::{MAX_TOKENS, Topology};
+use titan_replay::{MAX_TOKENS, Topology};
 
 use crate::cli::{PluginLimits, up_to};
 

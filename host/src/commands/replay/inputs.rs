@@ -1,10 +1,10 @@
 //! The trace and the step times that the flags name.
 
 use anyhow::{Context, Result, ensure};
-use titan_serving::{Generator, Profile, Trace, Transformer};
+use titan_replay::{Generator, Profile, Trace, Transformer};
 
 use super::flags::{Flags, ProfileFlags};
-use crate::{out_file, text_file};
+use crate::text_file;
 
 /// The model that Frontier's published timings are of.
 const QWEN3_30B: Transformer = Transformer { layers: 48, hidden_size: 2048 };
@@ -17,7 +17,7 @@ pub fn trace(Flags { requests, generator, .. }: &Flags) -> Result<(Trace, String
             let (seed, conversations) = (generator.seed, generator.conversations);
             let text = Generator { seed, conversations, seconds: generator.duration }.text();
             if let Some(path) = &generator.save_trace {
-                out_file::write(path, text.as_bytes())?;
+                titan_files::write(path, text.as_bytes())?;
             }
             (text, "the generated trace".to_owned())
         }

@@ -8,9 +8,9 @@ mod search;
 use std::path::absolute;
 
 use anyhow::{Result, ensure};
-use titan_serving::Summary;
+use titan_replay::Summary;
 
-use crate::{out_file, terminal};
+use crate::terminal;
 
 pub use flags::Flags;
 
@@ -43,7 +43,7 @@ pub fn execute(flags: &Flags) -> Result<()> {
 
     // Before printing, since a closed pipe ends the command.
     if let Some(path) = &flags.out {
-        out_file::write(path, &serde_json::to_vec_pretty(&summary)?)?;
+        titan_files::write(path, &serde_json::to_vec_pretty(&summary)?)?;
     }
     match flags.json {
         true => terminal::print_json(&summary),
@@ -54,11 +54,15 @@ pub fn execute(flags: &Flags) -> Result<()> {
 fn check_outputs(flags: &Flags) -> Result<()> {
     let inputs = [&flags.requests.file, &flags.requests.trace, &flags.profile.profile];
     for output in [&flags.out, &flags.generator.save_trace].into_iter().flatten() {
-        out_file::check(output, inputs.into_iter().flatten())?;
+        titan_files::check(output, inputs.into_iter().flatten())?;
     }
     if let (Some(out), Some(saved)) = (&flags.out, &flags.generator.save_trace) {
         let is_same = absolute(out)? == absolute(saved)?;
-        ensure!(!is_same, "{}: --out and --save-trace both name it", out_file::failure(out));
+        ensure!(
+            !is_same,
+            "{}: --out and --save-trace both name it",
+            titan_files::cannot_write(out)
+        );
     }
     Ok(())
 }

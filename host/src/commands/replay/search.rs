@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rayon::prelude::*;
 use serde_json::{Value, json};
-use titan_serving::{Bracket, highest_load};
+use titan_replay::{Bracket, highest_load};
 
 use super::cells::{Setup, Sweep};
 use super::flags::{SearchFlags, Statistic};

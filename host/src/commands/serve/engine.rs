@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use anyhow::{Error, Result, anyhow};
 use titan_hooks::{Fault, Role};
 use titan_offload::Full;
-use titan_server::{Answer, Engine, Faults, PluginWork, Prompt, Request, Settings, TooLong};
+use titan_server::{Answer, Executor, Faults, PluginWork, Prompt, Request, Settings, TooLong};
 use titan_text::{Sampler, Sampling};
 
 use super::{Flags, Recorder, print_record};
@@ -95,7 +95,7 @@ impl<'a> Live<'a> {
     }
 }
 
-impl Engine for Live<'_> {
+impl Executor for Live<'_> {
     fn generate(
         &mut self,
         request: &Request,

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -125,14 +125,8 @@ fn stored(trace: &Trace, loaders: usize) -> Option<Timing> {
 
 fn store(trace: &Trace, timing: Timing) -> Result<Timing> {
     let path = path(trace, timing.loaders)?;
-    let write = || -> Result<()> {
-        let folder = system::timings_dir()?;
-        fs::create_dir_all(&folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        serde_json::to_writer(&mut file, &Stored { version: VERSION, timing })?;
-        Ok(file.persist(&path).map(drop)?)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))?;
+    let contents = serde_json::to_vec(&Stored { version: VERSION, timing })?;
+    titan_files::write_cache(&path, &contents)?;
     Ok(timing)
 }
 

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use titan_files::cannot_write;
 use titan_sandbox::Limits;
 use wasi_preview1_component_adapter_provider::{
     WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME as WASI_P1,
@@ -101,8 +102,4 @@ fn names_in(dir: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     });
     names.sort();
     Ok(names)
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
 }

@@ -1,0 +1,21 @@
+//! A simulated LLM server with a prefix cache, driven by request traces.
+//!
+//! A [`Trace`] is sampled into a [`Workload`], which a [`Server`] serves with the step times of a
+//! [`Profile`] and the evictions of a policy. A [`Summary`] turns each [`Outcome`] into a cell.
+
+mod cost;
+mod search;
+mod server;
+mod summary;
+mod table;
+mod topology;
+mod trace;
+mod workload;
+
+pub use cost::{Batch, Extrapolation, Profile, StepTimes, Transformer};
+pub use search::{Bracket, highest_load};
+pub use server::{Outcome, Served, Server, Step};
+pub use summary::Summary;
+pub use topology::Topology;
+pub use trace::{Generator, MAX_TOKENS, Trace};
+pub use workload::Workload;
