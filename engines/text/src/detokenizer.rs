@@ -14,11 +14,14 @@ pub struct Detokenizer<'a> {
     shown: usize,
 }
 
-impl<'a> Detokenizer<'a> {
-    pub(crate) fn new(tokenizer: &'a Tokenizer) -> Self {
-        Self { tokenizer, window: Vec::new(), shown: 0 }
+impl Tokenizer {
+    /// Decodes one token at a time.
+    pub fn detokenizer(&self) -> Detokenizer<'_> {
+        Detokenizer { tokenizer: self, window: Vec::new(), shown: 0 }
     }
+}
 
+impl Detokenizer<'_> {
     /// The text that `token` completes; often empty.
     pub fn push(&mut self, token: u32) -> Result<String> {
         let Some(piece) = self.tokenizer.visible_piece(token) else { return Ok(String::new()) };

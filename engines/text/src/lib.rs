@@ -2,6 +2,7 @@
 
 mod conversation;
 mod detokenizer;
+mod frame;
 mod gguf;
 mod panics;
 mod pieces;

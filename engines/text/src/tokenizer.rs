@@ -9,8 +9,9 @@ use tokenizers::{
     TokenizerImpl,
 };
 
+use crate::frame::TEXT;
 use crate::gguf::Vocabulary;
-use crate::{Detokenizer, panics, pieces, settings};
+use crate::{panics, pieces, settings};
 
 type BpeTokenizer = TokenizerImpl<
     BPE,
@@ -19,9 +20,6 @@ type BpeTokenizer = TokenizerImpl<
     PostProcessorWrapper,
     DecoderWrapper,
 >;
-
-/// Stands for the text in a frame.
-pub(crate) const TEXT: u32 = u32::MAX;
 
 /// A model's tokenizer, and the tokens that end its answers.
 ///
@@ -94,11 +92,6 @@ impl Tokenizer {
     /// The text of `tokens`, leaving out special and unknown ones. Stray bytes become U+FFFD.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
         self.inner.decode(tokens, true).map_err(|error| anyhow!("cannot decode tokens: {error}"))
-    }
-
-    /// Decodes one token at a time.
-    pub fn detokenizer(&self) -> Detokenizer<'_> {
-        Detokenizer::new(self)
     }
 
     /// Ascending.

@@ -1,8 +1,6 @@
 use std::borrow::Cow;
 use std::ptr;
 
-use crate::Spec;
-
 /// A plugin that ships inside the host: a component, and settings for some of its parameters.
 /// It is loaded, limited and checked like any file.
 pub struct Bundled {
@@ -105,11 +103,6 @@ pub fn bundled() -> &'static [Bundled] {
 }
 
 impl Bundled {
-    /// Loads this plugin even where a file has its name.
-    pub fn spec(&self) -> Spec {
-        Spec::bundled(self.name)
-    }
-
     /// The file that this name stands for under a user's `settings`: fitted, if one was fitted
     /// with them. So `probe:depth=2` is `probe2`, and `transition2t50` has `transition2`'s table.
     pub(crate) fn file(&self, settings: &[(&str, &str)]) -> Cow<'static, [u8]> {

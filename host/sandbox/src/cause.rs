@@ -1,47 +1,18 @@
 //! Turns wasmtime's errors into one short cause.
 
-use std::fmt;
-
 use wasmtime::Trap;
 
 use crate::limits::Budget;
 use crate::text::{byte_size, printable};
-
-/// A broken rule that the host noticed during a call, already worded as a cause.
-#[derive(Debug)]
-struct Breach(String);
-
-impl fmt::Display for Breach {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Breach {}
-
-/// The guest asked to end its process.
-#[derive(Debug)]
-pub struct Exit;
-
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("exited")
-    }
-}
-
-impl std::error::Error for Exit {}
-
-pub fn breach(cause: String) -> wasmtime::Error {
-    wasmtime::Error::new(Breach(cause))
-}
+use crate::violation::{Exit, Violation};
 
 /// `trap_message` is the guest's own account of what went wrong in the call.
 pub fn explain(error: &wasmtime::Error, budget: Budget, trap_message: Option<String>) -> String {
-    if let Some(Breach(cause)) = error.downcast_ref() {
+    if let Some(Violation(cause)) = error.downcast_ref() {
         return printable(cause);
     }
     if error.is::<Exit>() {
-        return trap_message.map_or(Exit.to_string(), |words| format!("{Exit}: {words}"));
+        return trap_message.map_or(Exit.to_string(), |message| format!("{Exit}: {message}"));
     }
     let detail = printable(&error.root_cause().to_string());
     match error.downcast_ref::<Trap>() {

@@ -9,10 +9,10 @@ use wasmtime::Store;
 use wasmtime::component::{ComponentNamedList, Instance, Lift, Lower, TypedFunc};
 
 use crate::bulk::Bulk;
-use crate::guest::Host;
+use crate::host::Host;
 use crate::text::printable;
 use crate::wire::{Arrival, CacheShape, Decision, Event, Guess, ModelShape, Position, StageShape};
-use crate::{Manifest, binary};
+use crate::{Manifest, interfaces};
 
 type Func<Params, Answer> = TypedFunc<Params, (Answer,)>;
 type List<T> = &'static [T];
@@ -116,7 +116,7 @@ impl Finder<'_> {
         find: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<Option<T>> {
         self.interface = interface;
-        let name = binary::export_name(interface);
+        let name = interfaces::export_name(interface);
         let index = self.instance.get_export_index(&mut *self.store, None, &name);
         index.map(|_| find(self)).transpose()
     }
@@ -128,7 +128,7 @@ impl Finder<'_> {
     {
         let Self { store, instance, interface } = self;
         let func = instance
-            .get_export_index(&mut **store, None, &binary::export_name(interface))
+            .get_export_index(&mut **store, None, &interfaces::export_name(interface))
             .and_then(|parent| instance.get_export_index(&mut **store, Some(&parent), name))
             .and_then(|index| instance.get_func(&mut **store, index))
             .with_context(|| format!("does not export `{interface}.{name}`"))?;

@@ -3,30 +3,19 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use titan_hooks::ModelShape;
 use wasmtime::Store;
 use wasmtime::component::InstancePre;
 
 use crate::exports::Exports;
+use crate::host::{Host, Wasi};
 use crate::limits::{Budget, MemoryLimit};
 use crate::log::{Log, Outlet};
 use crate::usage::Meter;
 use crate::views::{self, Views};
-use crate::wasi::Wasi;
-use crate::{Limits, Manifest, Parameters, Signal, Usage, cause};
+use crate::{Limits, Manifest, Parameters, Usage, cause};
 
 /// Resource handles live in the host's memory, outside the guest's limit.
 const MAX_HANDLES: usize = 10_000;
-
-/// What the imports can reach between calls.
-pub struct Host {
-    pub log: Log,
-    pub wasi: Wasi,
-    pub memory: MemoryLimit,
-    pub parameters: Parameters,
-    pub signals: Vec<Signal>,
-    pub model: Option<ModelShape>,
-}
 
 pub struct Guest {
     store: Store<Host>,

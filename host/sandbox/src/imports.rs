@@ -3,23 +3,14 @@
 use titan_hooks::CacheView;
 use wasmtime::component::types::ComponentItem;
 use wasmtime::component::{
-    Component, ComponentNamedList, InstancePre, Lift, Linker, LinkerInstance, Lower, ResourceType,
+    Component, ComponentNamedList, InstancePre, Lift, Linker, Lower, ResourceType,
 };
-use wasmtime::{Engine, Result, StoreContextMut, Trap};
+use wasmtime::{Engine, Result};
 
-use crate::cause::breach;
-use crate::guest::Host;
+use crate::host::{ELEMENT_FUEL, Host, Interface, LOG_FUEL, charge};
 use crate::views::{self, Views};
-use crate::{Dataset, Value, binary, wasi, wire};
-
-pub type Interface<'a> = LinkerInstance<'a, Host>;
-
-/// Fuel for leaving the guest and coming back.
-const CALL_FUEL: usize = 400;
-/// Fuel for escaping and writing a line, on top of its bytes.
-pub const LOG_FUEL: usize = 20_000;
-/// Fuel for producing and copying one element of a list.
-pub const ELEMENT_FUEL: usize = 8;
+use crate::violation::violation;
+use crate::{Dataset, Value, interfaces, wasi, wire};
 
 /// Gives a component its imports. Those of other packages that the host lacks trap when called.
 pub fn link(component: &Component) -> Result<InstancePre<Host>> {
@@ -27,7 +18,7 @@ pub fn link(component: &Component) -> Result<InstancePre<Host>> {
     let mut linker = Linker::new(engine);
     linker.allow_shadowing(true);
     for (name, import) in component.component_type().imports(engine) {
-        let define = match binary::interface(name) {
+        let define = match interfaces::split_name(name) {
             Some(("host", _)) => host,
             Some(("routing", _)) => routing,
             Some(("cache", _)) => cache,
@@ -54,7 +45,7 @@ fn forbid(
 ) -> Result<()> {
     match item {
         ComponentItem::ComponentFunc(_) => parent.func_new(name, move |_, _, _, _| {
-            Err(breach(format!("called {path}, which plugins do not have")))
+            Err(violation(format!("called {path}, which plugins do not have")))
         }),
         ComponentItem::Resource(_) => {
             parent.resource(name, ResourceType::host::<()>(), |_, _| Ok(()))
@@ -67,12 +58,6 @@ fn forbid(
         }
         _ => Ok(()),
     }
-}
-
-pub fn charge(store: &mut StoreContextMut<Host>, work: usize) -> Result<()> {
-    let left = store.get_fuel()?.checked_sub(CALL_FUEL.saturating_add(work) as u64);
-    store.set_fuel(left.unwrap_or(0))?;
-    left.map(drop).ok_or_else(|| Trap::OutOfFuel.into())
 }
 
 /// Defines a function whose answer comes with the fuel that it cost.
@@ -144,10 +129,10 @@ fn parameter<T: Lower + 'static>(
 ) -> Result<()> {
     host.func_wrap(function, move |mut store, (name,): (String,)| {
         let Some(value) = store.data().parameters.get(&name) else {
-            return Err(breach(format!("asked for `{name}`, a parameter it has not declared")));
+            return Err(violation(format!("asked for `{name}`, a parameter it has not declared")));
         };
         let (answer, work) = typed(value).ok_or_else(|| {
-            breach(format!("called `{function}` for `{name}`, which is {}", value.kind()))
+            violation(format!("called `{function}` for `{name}`, which is {}", value.kind()))
         })?;
         charge(&mut store, work)?;
         Ok((answer,))

@@ -3,14 +3,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, mem};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use titan_hooks::{Chunker, ModelShape, Policy, Predictor, Refusal, Role};
+use titan_hooks::{ModelShape, Refusal, Role};
 use wasmtime::Store;
 
 use crate::exports::{Consent, Exports};
 use crate::fitted::{self, Header, Model};
-use crate::guest::{Guest, Host};
-use crate::plugin::Loaded;
-use crate::roles::{WasmChunker, WasmPolicy, WasmPredictor};
+use crate::guest::Guest;
+use crate::host::Host;
+use crate::loaded::Loaded;
 use crate::text::printable;
 use crate::views::Views;
 use crate::{Dataset, Signal, Usage};
@@ -22,7 +22,7 @@ use crate::{Dataset, Signal, Usage};
 #[derive(Clone)]
 pub struct Instance {
     pub(crate) plugin: Arc<Loaded>,
-    exports: Exports,
+    pub(crate) exports: Exports,
     running: Arc<Mutex<Running>>,
 }
 
@@ -44,21 +44,6 @@ impl Instance {
         let running =
             Running { guest, awaiting_init: Vec::new(), initialised: false, load_is_due: false };
         Ok(Self { plugin: plugin.clone(), exports, running: Arc::new(Mutex::new(running)) })
-    }
-
-    pub fn policy(&self) -> Result<Box<dyn Policy>> {
-        let funcs = self.take_role(Role::Policy, self.exports.policy)?;
-        Ok(Box::new(WasmPolicy::new(self.clone(), funcs)))
-    }
-
-    pub fn predictor(&self) -> Result<Box<dyn Predictor>> {
-        let funcs = self.take_role(Role::Predictor, self.exports.predictor)?;
-        Ok(Box::new(WasmPredictor::new(self.clone(), funcs)))
-    }
-
-    pub fn chunker(&self) -> Result<Box<dyn Chunker>> {
-        let funcs = self.take_role(Role::Chunker, self.exports.chunker)?;
-        Ok(Box::new(WasmChunker::new(self.clone(), funcs)))
     }
 
     pub fn usage(&self) -> Usage {
@@ -152,7 +137,7 @@ impl Instance {
         self.ready()?.guest.call(self.plugin.limits.call(items), views, enter)
     }
 
-    fn take_role<Funcs>(&self, role: Role, funcs: Option<Funcs>) -> Result<Funcs> {
+    pub(crate) fn take_role<Funcs>(&self, role: Role, funcs: Option<Funcs>) -> Result<Funcs> {
         let funcs = funcs.ok_or_else(|| {
             let roles: Vec<_> = self.plugin.roles.iter().map(Role::to_string).collect();
             anyhow!("{} is a {}, not a {role}", self.plugin.named(), roles.join(" and a "))

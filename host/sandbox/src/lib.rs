@@ -15,10 +15,12 @@ mod dataset;
 mod exports;
 mod fitted;
 mod guest;
+mod host;
 mod imports;
 mod instance;
 mod interfaces;
 mod limits;
+mod loaded;
 mod log;
 mod manifest;
 mod parameters;
@@ -31,6 +33,7 @@ mod trap_message;
 mod usage;
 #[allow(unsafe_code)]
 mod views;
+mod violation;
 mod wasi;
 mod wire;
 

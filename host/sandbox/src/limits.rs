@@ -1,7 +1,7 @@
 use wasmtime::ResourceLimiter;
 
-use crate::cause::breach;
 use crate::text::byte_size;
+use crate::violation::violation;
 
 /// The largest component, fitted state included.
 pub(crate) const MAX_FILE_BYTES: usize = 256 << 20;
@@ -97,7 +97,7 @@ impl MemoryLimit {
     fn grow(&mut self, bytes: usize) -> wasmtime::Result<bool> {
         self.used = self.used.saturating_add(bytes);
         if self.used > self.limit {
-            return Err(breach(format!("grew past its {} of memory", byte_size(self.limit))));
+            return Err(violation(format!("grew past its {} of memory", byte_size(self.limit))));
         }
         Ok(true)
     }
@@ -119,11 +119,11 @@ impl ResourceLimiter for MemoryLimit {
     }
 
     fn memory_grow_failed(&mut self, error: wasmtime::Error) -> wasmtime::Result<()> {
-        Err(breach(format!("could not grow its memory: {error}")))
+        Err(violation(format!("could not grow its memory: {error}")))
     }
 
     fn table_grow_failed(&mut self, error: wasmtime::Error) -> wasmtime::Result<()> {
-        Err(breach(format!("could not grow a table: {error}")))
+        Err(violation(format!("could not grow a table: {error}")))
     }
 
     fn instances(&self) -> usize {

@@ -2,8 +2,8 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use wasmtime::component::{ComponentType, Lift};
 
-use crate::Value;
 use crate::text::{is_name, printable};
+use crate::{Parameters, Value};
 
 /// What a plugin says about itself. Its text is safe to print.
 #[derive(Clone, Debug, PartialEq, Serialize, ComponentType, Lift)]
@@ -28,6 +28,10 @@ pub struct Parameter {
 const MAX_PARAMETERS: usize = 256;
 
 impl Manifest {
+    pub(crate) fn defaults(&self) -> Parameters {
+        self.parameters.iter().map(|p| (p.name.clone(), p.default.clone())).collect()
+    }
+
     /// Holds a guest's answer to the rules of `wit/plugin.wit`, and escapes its free text.
     pub(crate) fn checked(mut self) -> Result<Self> {
         check_name(&self.name)?;

@@ -6,7 +6,6 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use wasmtime::component::{ComponentType, Lift};
 
-use crate::Manifest;
 use crate::text::printable;
 
 /// A value for every parameter that a plugin declares.
@@ -56,10 +55,6 @@ impl fmt::Display for Value {
             Self::Text(value) => printable(value).fmt(f),
         }
     }
-}
-
-pub(crate) fn defaults(manifest: &Manifest) -> Parameters {
-    manifest.parameters.iter().map(|p| (p.name.clone(), p.default.clone())).collect()
 }
 
 /// Overrides parameters with those that a fitted file carries.

@@ -1,45 +1,15 @@
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use titan_hooks::{ModelShape, Role};
-use wasmtime::component::{Component, InstancePre};
 
-use crate::fitted::Fitted;
-use crate::guest::Host;
-use crate::log::Outlet;
-use crate::{Instance, Interfaces, Limits, Manifest, Parameters, Signal};
+use crate::loaded::{Loaded, initial_memory};
+use crate::{Instance, Interfaces, Manifest, Parameters, Signal};
 
 /// A compiled plugin with its parameters. Clones share it.
 #[derive(Clone)]
 pub struct Plugin(Arc<Loaded>);
-
-pub(crate) struct Loaded {
-    /// The file or bundled name as the user gave it.
-    pub source: String,
-    pub label: String,
-    pub full_label: String,
-    pub file_bytes: usize,
-    /// Empty unless it exports `state`, since nothing else reads them again.
-    pub bytes: Cow<'static, [u8]>,
-    pub sha256: String,
-    pub linked: InstancePre<Host>,
-    pub outlet: Arc<Outlet>,
-    pub interfaces: Interfaces,
-    pub manifest: Manifest,
-    pub roles: Vec<Role>,
-    pub parameters: Parameters,
-    pub fitted: Option<Fitted>,
-    pub limits: Limits,
-}
-
-impl Loaded {
-    /// The context that names this plugin in an error.
-    pub fn named(&self) -> String {
-        format!("plugin `{}`", self.source)
-    }
-}
 
 impl Plugin {
     pub(crate) fn new(loaded: Loaded) -> Self {
@@ -104,12 +74,6 @@ impl Plugin {
     pub fn instantiate(&self, signals: &[Signal]) -> Result<Instance> {
         Instance::start(&self.0, signals).with_context(|| self.0.named())
     }
-}
-
-pub(crate) fn initial_memory(component: &Component) -> usize {
-    const PAGE_BYTES: usize = 64 << 10;
-    let pages = component.resources_required().and_then(|needs| needs.max_initial_memory_size);
-    (pages.unwrap_or(0) as usize).saturating_mul(PAGE_BYTES)
 }
 
 impl fmt::Debug for Plugin {

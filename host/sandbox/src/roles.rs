@@ -11,6 +11,23 @@ use crate::exports::{ChunkerFuncs, PolicyFuncs, PredictorFuncs};
 use crate::views::Views;
 use crate::{Instance, wire};
 
+impl Instance {
+    pub fn policy(&self) -> Result<Box<dyn Policy>> {
+        let funcs = self.take_role(Role::Policy, self.exports.policy)?;
+        Ok(Box::new(WasmPolicy::new(self.clone(), funcs)))
+    }
+
+    pub fn predictor(&self) -> Result<Box<dyn Predictor>> {
+        let funcs = self.take_role(Role::Predictor, self.exports.predictor)?;
+        Ok(Box::new(WasmPredictor::new(self.clone(), funcs)))
+    }
+
+    pub fn chunker(&self) -> Result<Box<dyn Chunker>> {
+        let funcs = self.take_role(Role::Chunker, self.exports.chunker)?;
+        Ok(Box::new(WasmChunker::new(self.clone(), funcs)))
+    }
+}
+
 /// Converts `items` into a buffer that is kept between calls.
 fn convert<'a, T: Copy, U>(items: &[T], buffer: &'a mut Vec<U>, into: impl Fn(T) -> U) -> &'a [U] {
     buffer.clear();
@@ -18,7 +35,7 @@ fn convert<'a, T: Copy, U>(items: &[T], buffer: &'a mut Vec<U>, into: impl Fn(T)
     buffer
 }
 
-pub struct WasmPolicy {
+struct WasmPolicy {
     instance: Instance,
     funcs: PolicyFuncs,
     events: Vec<Bulk<wire::Event>>,
@@ -26,7 +43,7 @@ pub struct WasmPolicy {
 }
 
 impl WasmPolicy {
-    pub fn new(instance: Instance, funcs: PolicyFuncs) -> Self {
+    fn new(instance: Instance, funcs: PolicyFuncs) -> Self {
         Self { instance, funcs, events: Vec::new(), arrivals: Vec::new() }
     }
 }
@@ -66,13 +83,13 @@ impl Policy for WasmPolicy {
     }
 }
 
-pub struct WasmPredictor {
+struct WasmPredictor {
     instance: Instance,
     funcs: PredictorFuncs,
 }
 
 impl WasmPredictor {
-    pub fn new(instance: Instance, funcs: PredictorFuncs) -> Self {
+    fn new(instance: Instance, funcs: PredictorFuncs) -> Self {
         Self { instance, funcs }
     }
 }
@@ -107,14 +124,14 @@ impl Predictor for WasmPredictor {
     }
 }
 
-pub struct WasmChunker {
+struct WasmChunker {
     instance: Instance,
     funcs: ChunkerFuncs,
     positions: Vec<wire::Position>,
 }
 
 impl WasmChunker {
-    pub fn new(instance: Instance, funcs: ChunkerFuncs) -> Self {
+    fn new(instance: Instance, funcs: ChunkerFuncs) -> Self {
         Self { instance, funcs, positions: Vec::new() }
     }
 }

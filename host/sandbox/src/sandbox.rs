@@ -10,11 +10,11 @@ use wasmtime::{Config, Engine, OperatorCost, WasmFeatures};
 use crate::compiled::CompiledCache;
 use crate::fitted::Fitted;
 use crate::guest::Guest;
+use crate::loaded::{Loaded, initial_memory};
 use crate::log::Outlet;
-use crate::plugin::{Loaded, initial_memory};
 use crate::spec::Source;
 use crate::text::{byte_size, printable};
-use crate::{Limits, Plugin, Spec, binary, imports, parameters};
+use crate::{Limits, Plugin, Spec, binary, imports, interfaces, parameters};
 
 /// A component gets one compiler thread for each this many bytes, up to one a core.
 const BYTES_PER_COMPILER_THREAD: usize = 256 << 10;
@@ -66,7 +66,7 @@ impl Sandbox {
     fn prepare(&self, spec: &Spec) -> Result<Loaded> {
         let Source { label, bytes, preset } = spec.read()?;
         let sections = binary::sections(&bytes)?;
-        let interfaces = binary::check_interfaces(&bytes, &sections)?;
+        let interfaces = interfaces::check(&bytes, &sections)?;
         let fitted = Fitted::read(&bytes, &sections).context("bad fitted section")?;
 
         let sha256 = sha256(&bytes);
@@ -83,7 +83,7 @@ impl Sandbox {
         let (_, exports, manifest) = Guest::start(&linked, &outlet, &limits)?;
         let manifest = manifest.checked().context("bad manifest")?;
 
-        let mut parameters = parameters::defaults(&manifest);
+        let mut parameters = manifest.defaults();
         if let Some(fitted) = &fitted {
             ensure!(exports.state.is_some(), "carries fitted state but does not export `state`");
             parameters::apply_fitted(&mut parameters, &fitted.header.parameters)

@@ -27,8 +27,15 @@ pub(crate) struct Source {
     pub preset: &'static [(&'static str, &'static str)],
 }
 
+impl Bundled {
+    /// Loads this plugin even where a file has its name.
+    pub fn spec(&self) -> Spec {
+        Spec::bundled(self.name)
+    }
+}
+
 impl Spec {
-    pub(crate) fn bundled(name: &str) -> Self {
+    fn bundled(name: &str) -> Self {
         Self { source: name.to_owned(), settings: Vec::new(), may_be_file: false }
     }
 

@@ -3,15 +3,14 @@
 //! Output goes to the log. Input, the environment and the list of folders are empty, time is a
 //! counter, and randomness has a fixed seed. The functions left out here trap by name.
 
-use rand_chacha::ChaCha8Rng;
-use rand_chacha::rand_core::{RngCore, SeedableRng};
+use rand_chacha::rand_core::RngCore;
 use wasmtime::Result;
 use wasmtime::component::{ComponentNamedList, ComponentType, Lift, Lower, Resource};
 
-use crate::cause::{Exit, breach};
-use crate::imports::{ELEMENT_FUEL, Interface, LOG_FUEL, charge};
+use crate::host::{ELEMENT_FUEL, Interface, LOG_FUEL, Wasi, charge};
 use crate::log::Stream;
 use crate::text::byte_size;
+use crate::violation::{Exit, violation};
 
 /// A stream's number is its [`Stream`]; no other resource holds anything.
 type Handle = Resource<()>;
@@ -21,22 +20,6 @@ const WRITE_BYTES: u64 = 64 << 10;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 /// Each reading moves the clock on by this much, so that a loop that waits for it ends.
 const TICK_NANOSECONDS: u64 = 1000;
-
-pub struct Wasi {
-    nanoseconds: u64,
-    random: ChaCha8Rng,
-}
-
-impl Wasi {
-    pub fn new() -> Self {
-        Self { nanoseconds: 0, random: ChaCha8Rng::seed_from_u64(0) }
-    }
-
-    fn advance(&mut self, nanoseconds: u64) -> u64 {
-        self.nanoseconds = self.nanoseconds.saturating_add(nanoseconds);
-        self.nanoseconds
-    }
-}
 
 #[derive(ComponentType, Lower)]
 #[component(variant)]
@@ -181,7 +164,7 @@ fn random(it: &mut Interface, prefix: &str) -> Result<()> {
     it.func_wrap(&format!("{prefix}-bytes"), |mut store, (length,): (u64,)| {
         if length > MAX_RANDOM_BYTES {
             let most = byte_size(MAX_RANDOM_BYTES as usize);
-            return Err(breach(format!("asked for more than {most} of random bytes at once")));
+            return Err(violation(format!("asked for more than {most} of random bytes at once")));
         }
         charge(&mut store, length as usize * ELEMENT_FUEL)?;
         let mut bytes = vec![0; length as usize];

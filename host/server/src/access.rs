@@ -14,7 +14,8 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use crate::error::Error;
-use crate::{Server, upload};
+use crate::state::Server;
+use crate::upload;
 
 pub async fn check_key(
     State(server): State<Arc<Server>>,

@@ -16,8 +16,9 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::config::BUFFER_BYTES;
+use crate::state::Server;
 use crate::write_timeout::WriteTimeout;
-use crate::{Limits, Server, routes};
+use crate::{Limits, routes};
 
 const POLL: Duration = Duration::from_millis(50);
 /// For telling the clients that are left that the server is going.

@@ -14,6 +14,7 @@ mod queue;
 mod request;
 mod routes;
 mod shapes;
+mod state;
 mod stop;
 mod upload;
 mod worker;
@@ -32,18 +33,8 @@ pub use model::{
 
 use metrics::Metrics;
 use queue::Queue;
+use state::Server;
 use upload::Room;
-
-/// What the threads share.
-struct Server {
-    config: Config,
-    encoder: Box<dyn Encoder>,
-    queue: Arc<Queue>,
-    room: Room,
-    metrics: Arc<Metrics>,
-    /// In seconds since 1970.
-    started: u64,
-}
 
 /// Answers clients until `should_stop`, which is polled, or until the engine cannot go on.
 pub fn serve(

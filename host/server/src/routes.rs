@@ -16,7 +16,8 @@ use crate::delivery::Reply;
 use crate::error::{Error, Result};
 use crate::request::{self, Delivery, Endpoint};
 use crate::shapes::Envelope;
-use crate::{Server, access, metrics, upload};
+use crate::state::Server;
+use crate::{access, metrics, upload};
 
 type Shared = State<Arc<Server>>;
 

@@ -8,8 +8,9 @@ use anyhow::Result;
 use crate::error::Error;
 use crate::queue::{Ending, Job};
 use crate::request::Delivery;
+use crate::state::Server;
 use crate::stop::StopFilter;
-use crate::{Answer, Executor, Server, TooLong};
+use crate::{Answer, Executor, TooLong};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(100);
 

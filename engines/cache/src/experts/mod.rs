@@ -24,7 +24,6 @@ use crate::guesses::Guesses;
 use crate::shard::ExpertShard;
 use crate::slots::{Slot, Slots};
 use crate::stats::CacheStats;
-use prefetch::Hold;
 use view::{Directory, View};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -81,6 +80,15 @@ pub trait Loader {
 pub struct Lease {
     pub expert: usize,
     pub slot: Slot,
+}
+
+/// A slot that stays pinned until its layer is routed, lest one guess evict a better one.
+#[derive(Clone, Copy)]
+struct Hold {
+    expert: usize,
+    slot: Slot,
+    /// Read on the guess, rather than found resident.
+    fetched: bool,
 }
 
 pub struct ExpertCache {

@@ -2,20 +2,10 @@
 
 use titan_hooks::{Arrival, EventKind, Fault, Routing};
 
-use super::{ExpertCache, Loader, Phase, Pooling};
-use crate::slots::Slot;
+use super::{ExpertCache, Hold, Loader, Phase, Pooling};
 
 /// A wrong guess costs a whole read, and a right one saves only part of one.
 const LEAST_SCORE: f32 = 0.7;
-
-/// A slot that stays pinned until its layer is routed, lest one guess evict a better one.
-#[derive(Clone, Copy)]
-pub(super) struct Hold {
-    expert: usize,
-    slot: Slot,
-    /// Read on the guess, rather than found resident.
-    fetched: bool,
-}
 
 impl ExpertCache {
     /// Asks the predictor, once a token is chosen and after each `route`, and starts reading as

@@ -6,8 +6,9 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use super::cache::RepoCache;
 use super::client::Client;
+use super::fetcher::Fetcher;
 use super::repo::{Choice, Repo};
-use super::{Fetcher, Hub};
+use super::settings::Hub;
 use crate::Progress;
 use crate::gguf::{models_among, shard_names};
 

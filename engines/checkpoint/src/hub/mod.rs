@@ -3,6 +3,7 @@
 mod cache;
 mod client;
 mod download;
+mod fetcher;
 mod gguf;
 mod parts;
 mod repo;
@@ -10,15 +11,15 @@ mod settings;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::disk::Lock;
 use crate::gguf::{is_gguf, only_model_in};
 use crate::moe::CONFIG_FILE;
-use crate::tensors::{INDEX_FILE, WEIGHTS_FILE, shard_names};
-use crate::{Progress, TEXT_FILES, is_torch};
+use crate::tensors::{INDEX_FILE, WEIGHTS_FILE};
+use crate::{Progress, is_torch};
 use cache::{RepoCache, Snapshot};
-use client::{Client, RemoteFile};
+use client::Client;
+use fetcher::Fetcher;
 pub use parts::resolve_tokenizer;
 use parts::torch_model_among;
 use repo::Repo;
@@ -128,61 +129,5 @@ impl Hub {
     fn check_online(&self) -> Result<()> {
         ensure!(!self.offline, "it is not in {} and HF_HUB_OFFLINE is set", self.cache.display());
         Ok(())
-    }
-}
-
-struct Fetcher<'a> {
-    client: Client<'a>,
-    cache: &'a RepoCache,
-    snapshot: &'a Snapshot,
-    progress: &'a mut dyn Progress,
-}
-
-impl Fetcher<'_> {
-    /// Whether there are weights. They come last, so that a snapshot that has them has everything.
-    fn fetch_model(&mut self, config: &RemoteFile) -> Result<bool> {
-        for name in TEXT_FILES {
-            self.fetch(name)?;
-        }
-        if !self.snapshot.has(CONFIG_FILE) {
-            self.install(config)?;
-        }
-        if self.fetch(WEIGHTS_FILE)? {
-            return Ok(true);
-        }
-        if !self.fetch(INDEX_FILE)? {
-            return Ok(false);
-        }
-        for shard in shard_names(&self.snapshot.dir.join(INDEX_FILE))? {
-            if !self.fetch(&shard)? {
-                bail!("its index names {shard}, which the hub does not have");
-            }
-        }
-        Ok(true)
-    }
-
-    /// Whether the model has this file; if so, the snapshot now has it too.
-    fn fetch(&mut self, name: &str) -> Result<bool> {
-        if self.snapshot.has(name) {
-            return Ok(true);
-        }
-        match self.client.describe(&self.snapshot.commit, name)? {
-            Some(file) => self.install(&file).map(|()| true),
-            None => self.snapshot.mark_absent(name).map(|()| false),
-        }
-    }
-
-    fn install(&mut self, file: &RemoteFile) -> Result<()> {
-        self.cache.create()?;
-        let _lock = Lock::acquire(&self.cache.lock_path(&file.etag), self.progress)?;
-        if self.snapshot.has(&file.name) {
-            return Ok(());
-        }
-        let blob = self.cache.blob_path(&file.etag);
-        if !blob.metadata().is_ok_and(|found| found.len() == file.size) {
-            download::download(&self.client, file, &blob, self.progress)
-                .with_context(|| file.name.clone())?;
-        }
-        self.snapshot.link(&file.name, &blob)
     }
 }

@@ -6,8 +6,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::cache::RepoCache;
 use super::client::Client;
+use super::fetcher::Fetcher;
 use super::repo::Repo;
-use super::{Fetcher, Hub};
+use super::settings::Hub;
 use crate::moe::CONFIG_FILE;
 use crate::{Progress, torch};
 

@@ -8,6 +8,8 @@ use tokenizers::pre_tokenizers::sequence::Sequence;
 use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
 use tokenizers::{PreTokenizerWrapper, SplitDelimiterBehavior, Tokenizer};
 
+use super::bpe;
+
 const DIGIT: &str = r"\p{N}";
 const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 const QWEN2: &str = concat!(
@@ -50,7 +52,7 @@ pub fn tokenizer(metadata: &GgufMetadata, tokens: Vec<String>) -> Result<(Tokeni
     };
     let merges = merges.into_iter().map(pair).collect::<Result<_>>()?;
     let options = BPE::builder().ignore_merges(is_llama3);
-    let mut tokenizer = super::build(options, super::ids_by_text(tokens), merges)?;
+    let mut tokenizer = bpe::build(options, bpe::ids_by_text(tokens), merges)?;
 
     let bytes = ByteLevel::default().add_prefix_space(false).use_regex(false);
     let stages = patterns.iter().map(|pattern| split(pattern)).chain([Ok(bytes.into())]);

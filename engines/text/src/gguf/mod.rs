@@ -1,15 +1,15 @@
 //! The tokenizer and the chat template that a GGUF file carries.
 
+mod bpe;
 mod byte_level;
 mod sentence_piece;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::{Map, Value};
 use titan_checkpoint::GgufMetadata;
-use tokenizers::models::bpe::{BPE, BpeBuilder, Merges, Vocab};
 use tokenizers::{AddedToken, Tokenizer};
 
-use crate::tokenizer::TEXT;
+use crate::frame::TEXT;
 
 // Types of token.
 const NORMAL: u32 = 1;
@@ -101,15 +101,4 @@ impl<'a> Vocabulary<'a> {
         ensure!(id.is_none_or(is_known), "`{key}` is outside the vocabulary");
         Ok(id)
     }
-}
-
-fn ids_by_text(tokens: Vec<String>) -> Vocab {
-    tokens.into_iter().zip(0..).collect()
-}
-
-fn build(options: BpeBuilder, vocabulary: Vocab, merges: Merges) -> Result<Tokenizer> {
-    // A cache of words could grow by tens of MiB after the memory has been shared out.
-    let model: Result<BPE, _> =
-        options.vocab_and_merges(vocabulary, merges).cache_capacity(0).build();
-    model.map(Tokenizer::new).map_err(|error| anyhow!(error)).context("its merges")
 }

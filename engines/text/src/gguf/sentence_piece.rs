@@ -10,6 +10,8 @@ use tokenizers::models::bpe::{BPE, Merges, Vocab};
 use tokenizers::normalizers::{Prepend, Replace};
 use tokenizers::{Tokenizer, decoders, normalizers};
 
+use super::bpe;
+
 const SPACE: &str = "▁";
 /// A token's cuts take memory by the square of its length.
 const MAX_TOKEN_BYTES: usize = 256;
@@ -21,9 +23,9 @@ pub fn tokenizer(metadata: &GgufMetadata, tokens: Vec<String>) -> Result<Tokeniz
         tokens.iter().all(|token| token.len() <= MAX_TOKEN_BYTES),
         "a token is longer than {MAX_TOKEN_BYTES} bytes"
     );
-    let vocabulary = super::ids_by_text(tokens);
+    let vocabulary = bpe::ids_by_text(tokens);
     let merges = merges(&vocabulary, &scores);
-    let mut tokenizer = super::build(BPE::builder().byte_fallback(true), vocabulary, merges)?;
+    let mut tokenizer = bpe::build(BPE::builder().byte_fallback(true), vocabulary, merges)?;
 
     let replace = |from: &str, to: &str| Replace::new(from, to).map_err(|error| anyhow!(error));
     let mut before = vec![replace(" ", SPACE)?.into()];

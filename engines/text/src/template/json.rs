@@ -4,7 +4,7 @@ use minijinja::value::Kwargs;
 use minijinja::{Error, Value};
 use serde_json::Value as Json;
 
-use super::invalid;
+use super::error::invalid;
 
 struct Style {
     ascii: bool,

@@ -1,16 +1,18 @@
 //! Chat templates, rendered as transformers renders them.
 
+mod error;
 mod json;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
-use minijinja::{Environment, Error, ErrorKind, Value, context};
+use anyhow::{Context, Result};
+use minijinja::{Environment, Value, context};
 use serde::Serialize;
 use titan_checkpoint::{GgufMetadata, is_gguf};
 
 use crate::gguf::Vocabulary;
 use crate::settings;
+use error::{failure, invalid};
 
 const NAME: &str = "chat template";
 
@@ -66,10 +68,6 @@ impl ChatTemplate {
     }
 }
 
-fn failure(path: &Path, error: &Error) -> anyhow::Error {
-    anyhow!("{}: {error}", path.display())
-}
-
 fn find_source(dir: &Path) -> Result<Option<(String, PathBuf)>> {
     let path = dir.join("chat_template.jinja");
     if let Some(source) = settings::read_text(&path)? {
@@ -99,10 +97,6 @@ fn environment() -> Environment<'static> {
         jiff::fmt::strtime::format(format, &jiff::Zoned::now()).map_err(invalid)
     });
     environment
-}
-
-fn invalid(cause: impl ToString) -> Error {
-    Error::new(ErrorKind::InvalidOperation, cause.to_string())
 }
 
 /// `{% generation %}` only marks text for training, so a plain scope stands in for it.

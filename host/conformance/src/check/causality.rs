@@ -7,12 +7,13 @@ use anyhow::{Result, bail};
 use titan_hooks::{Decision, Refusal, Signal};
 
 use super::cases::{INVALID_UTF8, ONE_BATCH, PROSE, UNEVEN};
-use super::{Examiner, Verdict};
+use super::finding::Verdict;
+use crate::Subject;
 use crate::journal::{Journal, Precision};
 use crate::scenario::{Answers, Scenario, Text};
 
-pub fn no_peeking(examiner: Examiner<'_>) -> Result<Verdict> {
-    let hint = match examiner.subject.needs().contains(&Signal::NextByte) {
+pub fn no_peeking(subject: &dyn Subject) -> Result<Verdict> {
+    let hint = match subject.needs().contains(&Signal::NextByte) {
         true => "a decision may use the byte at its offset, and nothing later",
         false => "a decision may use the bytes before its offset; the one at it takes `next-byte`",
     };
@@ -21,20 +22,20 @@ pub fn no_peeking(examiner: Examiner<'_>) -> Result<Verdict> {
         ("in one batch", Text::new(texts, ONE_BATCH)),
         ("in uneven batches", Text::new(texts, UNEVEN)),
     ];
-    compare(examiner, Text::new(texts, &[1]), "one position at a time", &variants, hint)
+    compare(subject, Text::new(texts, &[1]), "one position at a time", &variants, hint)
 }
 
-pub fn independent_sequences(examiner: Examiner<'_>) -> Result<Verdict> {
+pub fn independent_sequences(subject: &dyn Subject) -> Result<Verdict> {
     let after = Text::new(&[INVALID_UTF8, PROSE], UNEVEN);
     let variants =
         [("after another text", after), ("beside another text", Text { rows: 2, ..after })];
     let hint = "keep each sequence's state apart, and forget it in `begin-sequence`";
-    compare(examiner, Text::new(&[PROSE], UNEVEN), "alone", &variants, hint)
+    compare(subject, Text::new(&[PROSE], UNEVEN), "alone", &variants, hint)
 }
 
 /// Compares the answers for the last text, at both stages, with and without a model.
 fn compare(
-    examiner: Examiner<'_>,
+    subject: &dyn Subject,
     honest: Text<'_>,
     honestly: &str,
     variants: &[(&str, Text<'_>)],
@@ -42,15 +43,15 @@ fn compare(
 ) -> Result<Verdict> {
     for (stage, has_model) in [(0, true), (1, true), (0, false)] {
         let honest = Text { stage, has_model, ..honest };
-        if examiner.lacks(&honest).is_some() {
+        if honest.missing_signal(subject.needs()).is_some() {
             continue;
         }
-        let expected = match answers(examiner, honest) {
+        let expected = match answers(subject, honest) {
             Err(error) if error.is::<Refusal>() => continue,
             expected => expected?,
         };
         for &(how, variant) in variants {
-            let found = answers(examiner, Text { stage, has_model, ..variant })?;
+            let found = answers(subject, Text { stage, has_model, ..variant })?;
             let mut pairs = expected.iter().zip(found);
             if let Some((&(offset, a), (_, b))) = pairs.find(|(a, b)| show(a.1) != show(b.1)) {
                 let model = if has_model { "" } else { ", without a model," };
@@ -64,9 +65,9 @@ fn compare(
     Ok(Verdict::Pass)
 }
 
-fn answers(examiner: Examiner<'_>, text: Text<'_>) -> Result<Answers> {
-    let signals = text.signals(examiner.subject.needs());
-    let (instance, journal) = (examiner.subject.start(&signals)?, Journal::new(Precision::Exact));
+fn answers(subject: &dyn Subject, text: Text<'_>) -> Result<Answers> {
+    let signals = text.signals(subject.needs());
+    let (instance, journal) = (subject.start(&signals)?, Journal::new(Precision::Exact));
     let mut chunker = instance.chunker()?;
     text.init(&mut *chunker)?;
     let answers = text.decide(&mut *chunker, &signals, &journal);

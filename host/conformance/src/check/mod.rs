@@ -8,7 +8,7 @@ use std::cell::Cell;
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
-use titan_hooks::{ModelShape, Refusal, Role, Signal};
+use titan_hooks::{ModelShape, Refusal, Role};
 
 use crate::journal::{Journal, Precision};
 use crate::scenario::{Experts, Scenario, Stage};
@@ -68,7 +68,7 @@ impl Examiner<'_> {
         let base = if self.refuses_small_models() { model } else { SMALL_MODEL };
         let mut taken = Vec::new();
         for case in cases::of(self.role, self.subject.roles(), model, base) {
-            if let Some(need) = self.lacks(&*case.scenario) {
+            if let Some(need) = case.scenario.missing_signal(self.subject.needs()) {
                 report(case.name, Verdict::Skipped(format!("it needs `{need}`")))?;
                 continue;
             }
@@ -91,8 +91,10 @@ impl Examiner<'_> {
         let is_chunker = self.role == Role::Chunker;
         let checks: [(_, _, &dyn Fn() -> Result<Verdict>); 5] = [
             ("determinism", true, &|| self.determinism(&taken)),
-            ("no peeking ahead", is_chunker, &|| causality::no_peeking(self)),
-            ("independent sequences", is_chunker, &|| causality::independent_sequences(self)),
+            ("no peeking ahead", is_chunker, &|| causality::no_peeking(self.subject)),
+            ("independent sequences", is_chunker, &|| {
+                causality::independent_sequences(self.subject)
+            }),
             ("state round trip", self.subject.has_state(), &|| self.round_trip(usual)),
             ("cost", true, &|| self.cost(usual)),
         ];
@@ -110,11 +112,6 @@ impl Examiner<'_> {
         let idle = Experts { sequences: &[], ..Experts::new(SMALL_MODEL) };
         self.role != Role::Chunker
             && self.play(&idle, &|_| Ok(())).is_err_and(|error| error.is::<Refusal>())
-    }
-
-    fn lacks(self, scenario: &dyn Scenario) -> Option<Signal> {
-        let offered = scenario.signals(self.subject.needs());
-        self.subject.needs().iter().copied().find(|need| !offered.contains(need))
     }
 
     /// Plays to a fresh instance, and calls `ready` after its `init`.

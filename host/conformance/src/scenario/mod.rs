@@ -21,6 +21,12 @@ pub trait Scenario {
     /// What it offers to a plugin with these needs, which may not be all of them.
     fn signals(&self, needs: &[Signal]) -> Vec<Signal>;
 
+    /// The first of a plugin's needs that it does not offer.
+    fn missing_signal(&self, needs: &[Signal]) -> Option<Signal> {
+        let offered = self.signals(needs);
+        needs.iter().copied().find(|need| !offered.contains(need))
+    }
+
     /// How much work it is, as a count and a noun.
     fn size(&self) -> (usize, &'static str);
 

@@ -3,8 +3,9 @@ use std::fmt;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::{MAGIC, VERSION};
-
+/// A snapshot's first line is these two words.
+pub const MAGIC: &str = "titan-snapshot";
+pub const VERSION: &str = "1";
 const CONTEXT_LINES: usize = 3;
 
 /// The first event at which two snapshots part.

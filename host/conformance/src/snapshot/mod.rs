@@ -13,14 +13,13 @@ use titan_trace::{Split, Trace};
 use crate::driver::{self, Disk, Driver};
 use crate::journal::{Journal, Precision};
 use crate::scenario::{Scenario, Text};
+use compare::{MAGIC, VERSION};
 
 pub use compare::{Difference, compare, is_snapshot};
 
 /// Prose, code and several scripts, for chunkers.
 pub const SAMPLE_TEXT: &str = include_str!("../sample.txt");
 
-const MAGIC: &str = "titan-snapshot";
-const VERSION: &str = "1";
 const POSITIONS_PER_CALL: usize = 256;
 
 /// What a policy or a predictor is shown: the held-out sequences, or else those for fitting.

@@ -8,10 +8,9 @@ mod scheduler;
 
 use anyhow::{Result, ensure};
 use titan_cache::Slot;
-use titan_hooks::Policy;
 
+use crate::Topology;
 use crate::workload::{Request, Workload};
-use crate::{StepTimes, Topology};
 
 pub use outcome::{Outcome, Served, Step};
 
@@ -47,19 +46,6 @@ fn reusable_blocks(tokens: usize, block_tokens: usize) -> usize {
 }
 
 impl Server {
-    /// Serves the whole workload. `watch` sees each step, and can end the run with an error.
-    pub fn simulate(
-        &self,
-        workload: &Workload,
-        times: &StepTimes,
-        policy: Box<dyn Policy>,
-        watch: &mut dyn FnMut(&Step) -> Result<()>,
-    ) -> Result<Outcome> {
-        let block_bytes = times.kv_bytes_per_token.saturating_mul(workload.block_tokens as u64);
-        let pool = pool::Pool::new(workload, policy, self.slots(workload)?, block_bytes)?;
-        scheduler::Scheduler::new(self, workload, times, pool).run(watch)
-    }
-
     /// The slots that the workload can fill: a larger pool would behave the same.
     /// Refuses a workload with a request that could never finish.
     pub fn slots(&self, workload: &Workload) -> Result<usize> {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use anyhow::Result;
+use titan_hooks::Policy;
 
 use super::pool::Pool;
 use super::{Outcome, Sequence, Served, Server, Step};
@@ -10,7 +11,22 @@ use crate::StepTimes;
 use crate::cost::Batch;
 use crate::workload::Workload;
 
-pub struct Scheduler<'a> {
+impl Server {
+    /// Serves the whole workload. `watch` sees each step, and can end the run with an error.
+    pub fn simulate(
+        &self,
+        workload: &Workload,
+        times: &StepTimes,
+        policy: Box<dyn Policy>,
+        watch: &mut dyn FnMut(&Step) -> Result<()>,
+    ) -> Result<Outcome> {
+        let block_bytes = times.kv_bytes_per_token.saturating_mul(workload.block_tokens as u64);
+        let pool = Pool::new(workload, policy, self.slots(workload)?, block_bytes)?;
+        Scheduler::new(self, workload, times, pool).run(watch)
+    }
+}
+
+struct Scheduler<'a> {
     server: &'a Server,
     workload: &'a Workload,
     times: &'a StepTimes,
@@ -26,7 +42,7 @@ pub struct Scheduler<'a> {
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn new(
+    fn new(
         server: &'a Server,
         workload: &'a Workload,
         times: &'a StepTimes,
@@ -36,7 +52,7 @@ impl<'a> Scheduler<'a> {
         Self { server, workload, times, pool, now_ms: 0.0, waiting, running, admitted: 0, outcome }
     }
 
-    pub fn run(mut self, watch: &mut dyn FnMut(&Step) -> Result<()>) -> Result<Outcome> {
+    fn run(mut self, watch: &mut dyn FnMut(&Step) -> Result<()>) -> Result<Outcome> {
         let slots = self.pool.free;
         while self.take_arrivals() {
             let (mut batch, preemptions) = (Batch::default(), self.outcome.preemptions);

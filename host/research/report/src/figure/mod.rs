@@ -3,16 +3,13 @@
 mod axes;
 mod bars;
 mod font;
+mod layout;
 mod legend;
 mod lines;
 pub mod pdf;
 mod scene;
 mod style;
 pub mod svg;
-
-use anyhow::Result;
-
-use scene::Scene;
 
 pub struct Figure {
     /// The stem of its files' names.
@@ -27,16 +24,6 @@ pub enum Plot {
     /// With a logarithmic y axis, which leaves out the points that are not above 0.
     LogLines(Lines),
     Bars(Bars),
-}
-
-impl Figure {
-    fn scene(&self) -> Result<Scene> {
-        match &self.plot {
-            Plot::Lines(lines) => lines::draw(lines, false),
-            Plot::LogLines(lines) => lines::draw(lines, true),
-            Plot::Bars(bars) => bars::draw(bars),
-        }
-    }
 }
 
 pub struct Lines {

@@ -9,9 +9,9 @@ use pdf_writer::{Content, Name, Pdf, Rect, Ref, Str, TextStr};
 use subsetter::GlyphRemapper;
 use ttf_parser::GlyphId;
 
-use super::Figure;
 use super::font::{self, FACE};
 use super::scene::{Align, Colour, Mark, Pen, Point};
+use super::{Figure, layout};
 use crate::text::printable;
 
 const FONT: Name = Name(b"F1");
@@ -19,7 +19,7 @@ const IDENTITY: SystemInfo =
     SystemInfo { registry: Str(b"Adobe"), ordering: Str(b"Identity"), supplement: 0 };
 
 pub fn render(figure: &Figure) -> Result<Vec<u8>> {
-    let scene = figure.scene()?;
+    let scene = layout::scene(figure)?;
     let (mut content, mut subset) = (Content::new(), Subset::default());
     // A page's y points up, and a scene's down.
     content.transform([1.0, 0.0, 0.0, -1.0, 0.0, scene.height]);

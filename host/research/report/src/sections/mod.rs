@@ -5,6 +5,7 @@ mod figures;
 mod keys;
 mod measured;
 mod replayed;
+mod section;
 mod settings;
 mod simulated;
 mod tables;
@@ -13,19 +14,10 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use crate::figure::Figure;
 use crate::record::Record;
-use crate::table::Table;
 use crate::text::count;
-use crate::timeline::Timeline;
 
-#[derive(Default)]
-pub struct Section {
-    pub title: &'static str,
-    pub tables: Vec<Table>,
-    pub figures: Vec<Figure>,
-    pub timelines: Vec<Timeline>,
-}
+pub use section::Section;
 
 type Build = fn(&[&Record]) -> Result<Section>;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::quantities::{self, Quantity, SAMPLE_COUNT};
-use super::{has_random_weights, is_ok_group};
+use super::status::{has_random_weights, is_ok_group};
 use crate::sweep::{Group, Settings, Sweep};
 use crate::table::{Cell, Column, Show, Table};
 

@@ -3,13 +3,15 @@
 mod figure;
 mod layout;
 mod quantities;
+mod status;
 
 use anyhow::{Result, ensure};
 
 use self::layout::Layout;
+use self::status::{has_random_weights, is_ok, is_ok_group, is_warmup};
 use super::{Section, settings};
 use crate::record::Record;
-use crate::sweep::{Design, Group, Settings, Sweep, factor};
+use crate::sweep::{Design, Settings, Sweep, factor};
 use crate::table::Cell;
 use crate::table::Show::{Always, CsvOnly, IfRoom, IfVaried};
 
@@ -84,21 +86,4 @@ fn settings_of(record: &Record) -> Settings {
         false => set("error", record.get("error").into()),
     }
     settings
-}
-
-fn is_warmup(record: &Record) -> bool {
-    record.get("warmup") == true
-        || record.text("phase").is_some_and(|phase| phase.eq_ignore_ascii_case("warmup"))
-}
-
-fn is_ok(record: &Record) -> bool {
-    record.text("status").is_none_or(|status| status.eq_ignore_ascii_case("ok"))
-}
-
-fn is_ok_group(group: &Group) -> bool {
-    is_ok(group.records[0])
-}
-
-fn has_random_weights(record: &Record) -> bool {
-    record.get("random_weights") == true
 }

@@ -1,6 +1,6 @@
 //! Latency, hits and backlog, against load or the size of the pool.
 
-use super::{DRAIN, HIT_RATIO, LOAD, TTFT};
+use super::measures::{DRAIN, HIT_RATIO, LOAD, TTFT};
 use crate::figure::{Bar, Bars, Figure, Lines, Plot, Series};
 use crate::sections::figures::{in_pages_of, paged, side_by_side};
 use crate::sweep::{Group, Sweep, join};

@@ -3,7 +3,8 @@
 use anyhow::Result;
 
 use super::figures::LOAD_LABEL;
-use super::{CAVEAT, LOAD, is_subcritical, summary};
+use super::measures::{CAVEAT, LOAD, is_subcritical};
+use super::summary;
 use crate::figure::{Bar, Bars, Figure, Plot};
 use crate::record::Record;
 use crate::sections::figures::paged;

@@ -2,16 +2,18 @@
 
 mod figures;
 mod frontier;
+mod measures;
 mod summary;
 
 use anyhow::Result;
 
+use self::measures::{CAVEAT, DETAILS, HIT_RATIO, MEASURES, TTFT, is_subcritical};
 use super::Section;
-use super::tables::{self, Measure, measure};
+use super::tables::{self, Measure};
 use crate::record::Record;
 use crate::sweep::{Design, Group, Sweep, factor};
 use crate::table::Show::{Always, CsvOnly, IfRoom, IfVaried};
-use crate::table::Unit::{Decimals, Exact, Percent};
+use crate::table::Unit::Percent;
 use crate::table::{Column, Table};
 
 static DESIGN: Design = Design {
@@ -27,40 +29,6 @@ static DESIGN: Design = Design {
     implied: &[],
     settings: summary::settings,
 };
-
-const LOAD: Measure = measure("offered_load.requests_per_s", "requests/s", Decimals(3));
-const HIT_RATIO: Measure = measure("prefix_cache_hit_ratio", "hit ratio", Decimals(4));
-const DRAIN: Measure = measure("drain_fraction", "drain", Percent);
-const TTFT: [Measure; 3] = [
-    measure("ttft_ms.p50", "p50", Decimals(0)),
-    measure("ttft_ms.p90", "p90", Decimals(0)),
-    measure("ttft_ms.p99", "p99", Decimals(0)),
-];
-const MEASURES: [Measure; 8] = [
-    LOAD,
-    HIT_RATIO,
-    TTFT[0],
-    TTFT[1],
-    TTFT[2],
-    measure("tpot_ms.p50", "TPOT ms", Decimals(1)),
-    measure("preemptions", "preempted", Decimals(0)),
-    DRAIN,
-];
-const DETAILS: [Measure; 12] = [
-    measure("requests", "", Exact),
-    measure("hit_blocks", "", Exact),
-    measure("evictions", "", Exact),
-    measure("offered_load.prefill_tokens_per_s_raw", "", Exact),
-    measure("offered_load.prefill_tokens_per_s_after_prefix", "", Exact),
-    measure("offered_load.decode_tokens_per_s", "", Exact),
-    measure("ttft_ms.mean", "", Exact),
-    measure("ttft_ms.p95", "", Exact),
-    measure("waiting_ms.mean", "", Exact),
-    measure("tpot_ms.p99", "", Exact),
-    measure("drain_tail_s", "", Exact),
-    measure("extrapolated_share", "", Exact),
-];
-const CAVEAT: &str = "Times are simulated, and have not been checked against a real server.";
 
 pub fn section(summaries: &[&Record]) -> Result<Section> {
     let (cells, searches) = (summary::cells(summaries)?, summary::searches(summaries)?);
@@ -122,10 +90,6 @@ fn gap_closed<'a>(sweep: &'a Sweep) -> impl Fn(&Group) -> Option<f64> + 'a {
         let (lru, belady) = (ratio("lru")?, ratio("belady")?);
         Some((HIT_RATIO.of(group)? - lru) / (belady - lru)).filter(|_| belady > lru)
     }
-}
-
-fn is_subcritical(group: &Group) -> bool {
-    group.records.iter().all(|record| record.get("subcritical_gate") == true)
 }
 
 fn notes(sweep: &Sweep) -> Vec<String> {
