@@ -7,6 +7,7 @@ mod learned;
 mod lfu_decay;
 mod lookahead;
 mod lru;
+mod miss_counts;
 mod policies;
 mod probe;
 mod scenario;

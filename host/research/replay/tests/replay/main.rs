@@ -1,4 +1,5 @@
 mod by_hand;
+mod hit_counts;
 mod invariants;
 mod policy;
 mod profiles;
