@@ -11,12 +11,22 @@ use crate::{files, stamp};
 /// The folders of `plugins/` that hold a crate for each plugin, named as the plugin is.
 const ROLES: [&str; 3] = ["policies", "predictors", "chunkers"];
 
+/// Rebuilds the committed components, and stamps them.
 pub fn build(root: &Path) -> Result<()> {
+    let sources = stamp::hash_sources(root)?;
+    let written = build_into(root, &root.join(stamp::DIST))?;
+    for old in stamp::components(root)?.iter().filter(|path| !written.contains(path)) {
+        fs::remove_file(old).with_context(|| format!("cannot remove {}", old.display()))?;
+    }
+    stamp::write(root, &sources)
+}
+
+/// Builds every component into `out`, and returns their paths.
+pub fn build_into(root: &Path, out: &Path) -> Result<Vec<PathBuf>> {
     let toolchain = Toolchain::find(root)?;
     toolchain.require_wasm_target()?;
     // Dependencies are unpacked first, so that their folders can be remapped.
     toolchain.cargo(&["fetch", "--target", TARGET])?;
-    let sources = stamp::hash_sources(root)?;
     let remapping = remapping(root, &toolchain)?;
     toolchain.cargo(&[
         "build",
@@ -28,20 +38,18 @@ pub fn build(root: &Path) -> Result<()> {
         &remapping,
     ])?;
 
-    let (built, dist) = (toolchain.target_dir.join(TARGET).join("release"), root.join(stamp::DIST));
-    fs::create_dir_all(&dist).with_context(|| format!("cannot create {}", dist.display()))?;
+    let built = toolchain.target_dir.join(TARGET).join("release");
+    fs::create_dir_all(out).with_context(|| format!("cannot create {}", out.display()))?;
     let mut written = Vec::new();
     for name in crates(root)?.iter().map(|folder| files::name(folder)) {
         let component = files::read(&built.join(format!("{}.wasm", name.replace('-', "_"))))?;
-        let path = dist.join(format!("{name}.wasm"));
+        let path = out.join(format!("{name}.wasm"));
         files::write(&path, &component)?;
-        println!("{}/{name}.wasm: {} bytes", stamp::DIST, component.len());
+        let shown = path.strip_prefix(root).unwrap_or(&path);
+        println!("{}: {} bytes", shown.display(), component.len());
         written.push(path);
     }
-    for old in stamp::components(root)?.iter().filter(|path| !written.contains(path)) {
-        fs::remove_file(old).with_context(|| format!("cannot remove {}", old.display()))?;
-    }
-    stamp::write(root, &sources)
+    Ok(written)
 }
 
 pub fn lint(root: &Path) -> Result<()> {

@@ -6,9 +6,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::fitted_stamp::{self, FITTED};
 use crate::{files, stamp};
-
-const FITTED: &str = "plugins/fitted";
 
 /// A bundled name, its component and its settings.
 const FITS: [(&str, &str, &str); 9] = [
@@ -27,19 +26,22 @@ const FITS: [(&str, &str, &str); 9] = [
 const TEXTS: [&str; 3] = ["docs", "engines/cache/src", "engines/cache/src/experts"];
 
 pub fn run(root: &Path, trace: &Path) -> Result<()> {
+    // The stamp vouches for the sources, so the components that are fitted must be theirs.
+    stamp::check(root)?;
     let (host, trace) = (build_host(root)?, std::path::absolute(trace)?);
     for fit in FITS {
-        keep(&host, root, fit, &["--trace".into(), trace.clone()])?;
+        fit_one(&host, root, fit, &["--trace".into(), trace.clone()])?;
     }
     let mut texts = vec![PathBuf::from("--text")];
     for folder in TEXTS {
         texts.extend(files::list(&root.join(folder))?.into_iter().filter(|path| path.is_file()));
     }
-    keep(&host, root, ("entropy", "entropy", "order=3"), &texts)
+    fit_one(&host, root, ("entropy", "entropy", "order=3"), &texts)?;
+    fitted_stamp::write(root)
 }
 
 /// `data` is the flag that gives the dataset, and its values.
-fn keep(host: &Path, root: &Path, fit: (&str, &str, &str), data: &[PathBuf]) -> Result<()> {
+fn fit_one(host: &Path, root: &Path, fit: (&str, &str, &str), data: &[PathBuf]) -> Result<()> {
     let (name, component, settings) = fit;
     let whole = root.join(FITTED).join("whole.partial");
     let component = format!("{}/{component}.wasm", stamp::DIST);

@@ -1,5 +1,5 @@
-//! Records which sources the committed components came from. Rebuilding and comparing would not
-//! do, since the bytes differ between toolchains.
+//! Records which sources the committed components came from. Their bytes differ between toolchains,
+//! so CI compares a rebuilt component with the committed one by its decisions instead.
 
 use std::path::{Path, PathBuf};
 
@@ -16,24 +16,30 @@ pub fn write(root: &Path, sources: &str) -> Result<()> {
 }
 
 pub fn check(root: &Path) -> Result<()> {
-    let recorded = files::read(&root.join(STAMP)).unwrap_or_default();
     ensure!(
-        String::from_utf8_lossy(&recorded).lines().eq(render(root, &hash_sources(root)?)?.lines()),
+        holds(&root.join(STAMP), &render(root, &hash_sources(root)?)?),
         "{DIST} does not match plugins/ and wit/; run `cargo xtask plugins` and commit the result"
     );
     Ok(())
 }
 
+/// Whether the stamp at `path` has this text, whatever its line endings.
+pub fn holds(path: &Path, text: &str) -> bool {
+    String::from_utf8_lossy(&files::read(path).unwrap_or_default()).lines().eq(text.lines())
+}
+
 pub fn components(root: &Path) -> Result<Vec<PathBuf>> {
-    let mut paths = files::list(&root.join(DIST))?;
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "wasm"));
-    Ok(paths)
+    files::with_extension(&root.join(DIST), "wasm")
 }
 
 /// One hash over the names and contents of the code, the WIT, the settings and the lock file.
 pub fn hash_sources(root: &Path) -> Result<String> {
+    hash_folders(root, &["plugins", "wit"])
+}
+
+pub fn hash_folders(root: &Path, folders: &[&str]) -> Result<String> {
     let mut hash = Sha256::new();
-    for folder in ["plugins", "wit"] {
+    for folder in folders {
         hash_folder(&root.join(folder), folder, &mut hash)?;
     }
     Ok(format!("{:x}", hash.finalize()))
@@ -59,29 +65,35 @@ fn hash_folder(folder: &Path, label: &str, hash: &mut Sha256) -> Result<()> {
 fn render(root: &Path, sources: &str) -> Result<String> {
     let mut text = format!("# Written by `cargo xtask plugins`; format 1.\n{sources}  sources\n");
     for path in components(root)? {
-        text += &format!("{:x}  {}\n", Sha256::digest(files::read(&path)?), files::name(&path));
+        text += &line(&path)?;
     }
     Ok(text)
 }
 
+/// A file's hash and name, as `sha256sum` prints them.
+pub fn line(path: &Path) -> Result<String> {
+    Ok(format!("{:x}  {}\n", Sha256::digest(files::read(path)?), files::name(path)))
+}
+
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use std::fs;
 
     use super::*;
 
+    pub fn put(root: &Path, file: &str, contents: &str) {
+        let path = root.join(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+
     fn is_fresh_after(file: &str, contents: &str) -> bool {
         let folder = tempfile::tempdir().unwrap();
-        let put = |file: &str, contents: &str| {
-            let path = folder.path().join(file);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, contents).unwrap();
-        };
         for file in ["wit/a.wit", "plugins/Cargo.lock", "plugins/a/lib.rs", "plugins/dist/a.wasm"] {
-            put(file, "one\n");
+            put(folder.path(), file, "one\n");
         }
         write(folder.path(), &hash_sources(folder.path()).unwrap()).unwrap();
-        put(file, contents);
+        put(folder.path(), file, contents);
         check(folder.path()).is_ok()
     }
 

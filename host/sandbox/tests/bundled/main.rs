@@ -10,6 +10,7 @@ mod lru;
 mod miss_counts;
 mod policies;
 mod probe;
+mod rebuilt;
 mod scenario;
 mod snapshots;
 mod textbook;
@@ -17,18 +18,27 @@ mod training;
 mod transition;
 
 use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use titan_hooks::{ModelShape, Policy, Predictor};
-use titan_sandbox::{Instance, Limits, Plugin, Sandbox, Signal};
+use titan_sandbox::{Instance, Limits, Plugin, Sandbox, Signal, Spec};
 
 static SANDBOX: LazyLock<Sandbox> =
     LazyLock::new(|| Sandbox::new(None, Limits::default()).unwrap());
 
 fn plugin(spec: &str) -> Plugin {
     static LOADED: LazyLock<Mutex<HashMap<String, Plugin>>> = LazyLock::new(Mutex::default);
-    let load = || SANDBOX.load(&spec.parse().unwrap()).unwrap();
-    LOADED.lock().unwrap().entry(spec.into()).or_insert_with(load).clone()
+    let load = || {
+        let spec: Spec = spec.parse().unwrap();
+        let plugin = SANDBOX.load(&spec).unwrap();
+        match spec.file() {
+            Some(_) => plugin,
+            None => rebuilt::counterpart(&SANDBOX, &plugin).unwrap_or(plugin),
+        }
+    };
+    // One plugin that fails to load should not fail the tests of all the others.
+    let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
+    loaded.entry(spec.into()).or_insert_with(load).clone()
 }
 
 fn instance(spec: &str) -> Instance {
