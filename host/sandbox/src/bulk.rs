@@ -1,8 +1,11 @@
 //! Copies a list of records into a guest in one pass.
 //!
 //! wasmtime's derived code looks up the guest's memory again for every field, which is much of
-//! the time of a policy's step. The methods here are hidden from its documentation, and may change
-//! with its major version.
+//! the time of a policy's step. Its public interface has no way to copy records in bulk, so this
+//! uses `__internal` items, which are outside its promise of compatibility.
+//!
+//! `Cargo.toml` therefore pins wasmtime exactly; a lock file would not bind a crate that depends on
+//! ours. When moving the pin, check the `SAFETY` comments here against wasmtime's `Lower` for lists.
 
 use std::mem::MaybeUninit;
 
