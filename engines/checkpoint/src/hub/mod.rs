@@ -1,4 +1,8 @@
 //! Downloads models from the Hugging Face hub into the cache that huggingface_hub uses.
+//!
+//! This is written on ureq because no release of the `hf-hub` crate that was tried does all that
+//! gigabytes of weights need: resume a download, check its SHA-256, and trust the system's
+//! certificate authorities, as a company's proxy requires.
 
 mod cache;
 mod client;

@@ -1,4 +1,6 @@
 //! A figure as a one-page PDF, with its font embedded as publishers require.
+//!
+//! krilla or svg2pdf could do this, at a cost in build time that `docs/report.md` gives.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
