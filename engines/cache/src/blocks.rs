@@ -10,14 +10,15 @@ use crate::slots::{Slot, Slots};
 /// What a policy can learn of a block.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Block {
-    /// None until it is full.
+    /// The hash of the block's tokens and prefix; none until the block is full.
     pub key: Option<u64>,
     pub parent: Option<u64>,
     pub depth: u32,
     pub next_use: Option<u64>,
 }
 
-/// The caller decides which blocks a request reuses. A policy's fault is an error.
+/// A pool of KV blocks under an eviction policy. The caller decides which blocks a request reuses.
+/// A policy's fault is an error.
 pub struct BlockCache {
     pool: Pool,
     evictor: Evictor,
@@ -26,7 +27,7 @@ pub struct BlockCache {
 
 struct Pool {
     slots: Slots,
-    /// For each slot.
+    /// The block in each slot.
     blocks: Vec<Block>,
     block_bytes: u64,
 }
@@ -55,8 +56,9 @@ impl BlockCache {
     pub fn insert(&mut self, blocks: &[Block]) -> Result<Vec<Slot>, Fault> {
         let Self { pool, evictor, faults } = self;
         assert!(blocks.len() <= pool.slots.room(0), "there is room");
-        let homeless = blocks.iter().skip(pool.slots.free(0));
-        let arrivals: Vec<_> = homeless.map(|it| Arrival { key: it.key, guess: false }).collect();
+        let without_slot = blocks.iter().skip(pool.slots.free(0));
+        let arrivals: Vec<_> =
+            without_slot.map(|it| Arrival { key: it.key, guess: false }).collect();
         let victims = evictor.step(&pool.slots, 0, &arrivals, pool, &NoRouting, faults)?;
         pool.slots.clear_events(0);
         for &victim in victims {
@@ -70,7 +72,7 @@ impl BlockCache {
         Ok(blocks.iter().map(insert).collect())
     }
 
-    /// Changes what later events and pulls say of a block.
+    /// Changes what the policy sees of a block from now on.
     pub fn update(&mut self, slot: Slot, block: Block) {
         self.pool.slots.set_key(slot, block.key);
         self.pool.blocks[slot] = block;

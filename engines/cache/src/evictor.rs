@@ -1,4 +1,4 @@
-//! Asks the policy for victims, and believes nothing that it says.
+//! Asks the policy what to evict and validates its answer. After a fault, it falls back to LRU.
 
 use anyhow::{Context, Result, bail, ensure};
 use titan_hooks::{Arrival, CacheShape, CacheView, Fault, Policy, Role, Routing};
@@ -11,7 +11,7 @@ pub(crate) struct Evictor {
     policy: Option<Box<dyn Policy>>,
     answer: Vec<u64>,
     victims: Vec<Slot>,
-    named: Vec<bool>,
+    is_victim: Vec<bool>,
 }
 
 impl Evictor {
@@ -21,13 +21,13 @@ impl Evictor {
             policy: Some(policy),
             answer: Vec::with_capacity(256),
             victims: Vec::with_capacity(256),
-            named: vec![false; shape.pools as usize * shape.capacity as usize],
+            is_victim: vec![false; shape.pools as usize * shape.capacity as usize],
         })
     }
 
     pub fn begin_sequence(&mut self, faults: &mut Faults) -> Result<(), Fault> {
         let outcome = self.policy.as_mut().map_or(Ok(()), |policy| policy.begin_sequence());
-        outcome.or_else(|cause| self.dismiss(&cause, faults))
+        outcome.or_else(|cause| self.disable(&cause, faults))
     }
 
     /// Delivers the pool's events, and returns valid victims: one for each arrival, less any
@@ -47,10 +47,10 @@ impl Evictor {
             let outcome = policy
                 .step(pool as u32, slots.events(pool), arrivals, view, routing, &mut self.answer)
                 .and_then(|()| self.check_answer(slots, pool, arrivals));
-            self.victims.iter().for_each(|&slot| self.named[slot] = false);
+            self.victims.iter().for_each(|&slot| self.is_victim[slot] = false);
             match outcome {
                 Ok(()) => return Ok(&self.victims),
-                Err(cause) => self.dismiss(&cause, faults)?,
+                Err(cause) => self.disable(&cause, faults)?,
             }
         }
         self.choose_least_recent(slots, pool, arrivals.len());
@@ -70,8 +70,8 @@ impl Evictor {
                 bail!("named entry {entry}, which is not in pool {pool}");
             };
             ensure!(!slots.is_pinned(slot), "named entry {entry}, which is pinned");
-            ensure!(!self.named[slot], "named entry {entry} twice");
-            self.named[slot] = true;
+            ensure!(!self.is_victim[slot], "named entry {entry} twice");
+            self.is_victim[slot] = true;
             self.victims.push(slot);
         }
         Ok(())
@@ -86,7 +86,7 @@ impl Evictor {
         }
     }
 
-    fn dismiss(&mut self, cause: &anyhow::Error, faults: &mut Faults) -> Result<(), Fault> {
+    fn disable(&mut self, cause: &anyhow::Error, faults: &mut Faults) -> Result<(), Fault> {
         self.policy
             .take()
             .map_or(Ok(()), |policy| faults.report(Role::Policy, policy.name(), cause))

@@ -7,9 +7,9 @@ use crate::faults::Faults;
 use crate::shard::ExpertShard;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Standing {
+pub(crate) struct StandingGuess {
     pub guess: Guess,
-    /// Issued or declined, and so not to be offered again.
+    /// Whether its prefetch was started or declined, in which case it is not offered again.
     pub settled: bool,
 }
 
@@ -20,8 +20,8 @@ pub(crate) struct Guesses {
     per_layer: usize,
     shard: ExpertShard,
     answer: Vec<Guess>,
-    /// For each layer, best first.
-    pub standing: Vec<Vec<Standing>>,
+    /// The predictor's latest guesses for each layer that is yet to be routed, best first.
+    pub standing: Vec<Vec<StandingGuess>>,
 }
 
 impl Guesses {
@@ -47,7 +47,7 @@ impl Guesses {
 
     pub fn begin_sequence(&mut self, faults: &mut Faults) -> Result<(), Fault> {
         let outcome = self.predictor.as_mut().map_or(Ok(()), |it| it.begin_sequence());
-        outcome.or_else(|cause| self.dismiss(&cause, faults))
+        outcome.or_else(|cause| self.disable(&cause, faults))
     }
 
     pub fn predict(
@@ -59,10 +59,10 @@ impl Guesses {
         let Some(predictor) = &mut self.predictor else { return Ok(()) };
         self.answer.clear();
         let outcome = predictor.predict(routing, cache, &mut self.answer);
-        outcome.and_then(|()| self.adopt_answer()).or_else(|cause| self.dismiss(&cause, faults))
+        outcome.and_then(|()| self.accept_guesses()).or_else(|cause| self.disable(&cause, faults))
     }
 
-    fn adopt_answer(&mut self) -> Result<()> {
+    fn accept_guesses(&mut self) -> Result<()> {
         for &Guess { layer, expert, score } in &self.answer {
             ensure!(
                 layer < self.model.layers && expert < self.model.experts,
@@ -86,12 +86,12 @@ impl Guesses {
             standing.clear();
             let best = guesses.iter().take(self.per_layer);
             let own = best.filter(|guess| self.shard.owns(guess.expert as usize));
-            standing.extend(own.map(|&guess| Standing { guess, settled: false }));
+            standing.extend(own.map(|&guess| StandingGuess { guess, settled: false }));
         }
         Ok(())
     }
 
-    fn dismiss(&mut self, cause: &anyhow::Error, faults: &mut Faults) -> Result<(), Fault> {
+    fn disable(&mut self, cause: &anyhow::Error, faults: &mut Faults) -> Result<(), Fault> {
         self.predictor.take().map_or(Ok(()), |it| faults.report(Role::Predictor, it.name(), cause))
     }
 }

@@ -46,7 +46,7 @@ pub struct KeyCache<'a> {
 
 struct Pool {
     slots: Slots,
-    /// For each slot.
+    /// For each slot, the position of its key's next use.
     next_uses: Vec<u32>,
 }
 

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use crate::Slot;
 
-/// Guesses queued or being read. Each takes its slot when it is queued, so a long queue evicts
-/// experts for reads that never happen.
-const GUESS_DEPTH: usize = 2;
+/// The most prefetches that may be queued or running. Each takes its slot when it is queued, so a
+/// long queue evicts experts for reads that never happen.
+const MAX_PREFETCHES_IN_FLIGHT: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Read {
@@ -42,7 +42,8 @@ impl ReadQueue {
         self.next().is_some()
     }
 
-    /// Demand goes first and guesses wait until there is none. A slot takes one read at a time.
+    /// Reads that are needed now go first, and prefetches wait until there are none. A slot takes
+    /// one read at a time.
     fn next(&self) -> Option<usize> {
         let demand = self.waiting.iter().any(|read| !read.guess)
             || (!self.eager && self.running.iter().any(|read| !read.guess));
@@ -66,7 +67,11 @@ impl ReadQueue {
 
     pub fn guesses_wanted(&self) -> usize {
         let guesses = self.running.iter().chain(&self.waiting).filter(|read| read.guess);
-        if self.eager { usize::MAX } else { GUESS_DEPTH.saturating_sub(guesses.count()) }
+        if self.eager {
+            usize::MAX
+        } else {
+            MAX_PREFETCHES_IN_FLIGHT.saturating_sub(guesses.count())
+        }
     }
 }
 

@@ -56,8 +56,8 @@ impl Slots {
         self.pools.get(pool).map_or(0, |pool| self.per_pool - pool.retired.len())
     }
 
-    /// What each pool started with, and never exceeds.
-    pub fn first_capacity(&self) -> usize {
+    /// The slots that each pool started with, which it never exceeds.
+    pub fn initial_capacity(&self) -> usize {
         self.per_pool
     }
 
@@ -107,7 +107,7 @@ impl Slots {
 
     /// Replaces the events with those that bring a new policy up to date: each entry's insert and
     /// release, least recent first. No entry may be pinned.
-    pub fn retell(&mut self) {
+    pub fn replay_events(&mut self) {
         for pool in 0..self.pools() {
             self.clear_events(pool);
             let mut entries: Vec<_> = self.evictable(pool).collect();

@@ -1,8 +1,8 @@
 use anyhow::Result;
 use titan_hooks::{Arrival, CacheShape, CacheView, Event, EventKind, Policy, Routing};
 
-/// A native policy for checks of something else, so that a failure is not the sandbox's.
-/// By default it is LRU.
+/// A native policy for tests of other parts, which keeps the sandbox out of them. By default it is
+/// LRU.
 #[derive(Default)]
 pub struct StandIn {
     newest_first: bool,

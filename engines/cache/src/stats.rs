@@ -2,7 +2,7 @@ use std::ops::{Add, AddAssign, Sub};
 
 use serde::{Deserialize, Serialize};
 
-/// Counted once for each distinct expert of a layer and step.
+/// Cache hits and misses. Each distinct expert counts once in a layer and step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lookups {
     pub hits: u64,
@@ -14,7 +14,7 @@ impl Lookups {
         self.hits + self.misses
     }
 
-    /// None before the first lookup.
+    /// Hits divided by lookups; none before the first lookup.
     pub fn hit_rate(self) -> Option<f64> {
         (self.total() > 0).then(|| self.hits as f64 / self.total() as f64)
     }
@@ -28,18 +28,18 @@ impl Lookups {
 pub struct PrefetchStats {
     /// Guesses that stood when their layer was routed, whether issued or not.
     pub guessed: u64,
-    /// Those of them that were picked.
+    /// The guesses that the router then picked.
     pub correct: u64,
-    /// Those of them that needed no read, being resident already.
+    /// The guesses that needed no read, because the expert was resident.
     pub resident: u64,
     /// Guesses given a slot and a read. Each ends as used, wasted or cancelled.
     pub issued: u64,
     pub used: u64,
-    /// Used, but still being read when picked.
+    /// Prefetches that were used, but were still being read when picked.
     pub late: u64,
-    /// Read, and not picked at the layer guessed.
+    /// Prefetches that were read, but not picked by the layer that they were for.
     pub wasted: u64,
-    /// Withdrawn before the read began.
+    /// Prefetches that were withdrawn before their read began.
     pub cancelled: u64,
 }
 

@@ -20,7 +20,7 @@ pub struct Decision {
     pub weight: f32,
 }
 
-/// What a chunker may pull about the positions that it is deciding.
+/// What a chunker may ask about the positions that it is deciding.
 pub trait PositionView {
     /// Appends the hidden state of `positions[index]`, if there is one.
     fn hidden(&self, _index: u32, _out: &mut Vec<f32>) {}

@@ -2,6 +2,9 @@
 //!
 //! They mirror `wit/`, which documents the rules. Engines call these traits and check the answers;
 //! the sandbox implements them over components.
+//!
+//! Three words come from `wit/`. A *pick* is an expert that a router chose for a token. A *guess* is
+//! a prediction of a pick, which the cache may prefetch. A *victim* is an entry to evict.
 
 mod chunker;
 mod fault;

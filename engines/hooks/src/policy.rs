@@ -28,14 +28,15 @@ pub struct Event {
     pub key: Option<u64>,
 }
 
-/// Something that needs a slot in a full pool.
+/// An expert or a block that needs a slot in a full pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Arrival {
     pub key: Option<u64>,
     pub guess: bool,
 }
 
-/// What a policy may pull during a step. Arguments come from the plugin and may be anything.
+/// What a policy may ask about the cache during a step. Arguments come from the plugin and may be
+/// anything.
 pub trait CacheView: Residency {
     fn capacity(&self, pool: u32) -> u32;
 
@@ -53,7 +54,7 @@ pub trait CacheView: Residency {
         None
     }
 
-    /// Appends the standing guesses.
+    /// Appends the predictor's current guesses, for the layers that are yet to be routed.
     fn guesses(&self, _out: &mut Vec<Guess>) {}
 
     fn next_use(&self, _entry: u64) -> Option<u64> {

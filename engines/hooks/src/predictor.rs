@@ -33,18 +33,19 @@ pub trait Routing {
         &[]
     }
 
-    /// [tokens, top-k], best first.
+    /// The experts that a layer's router chose, as [tokens, top-k], best first.
     fn picks(&self, _layer: u32) -> &[u32] {
         &[]
     }
 
-    /// Appends [tokens, experts].
+    /// Appends a layer's router probabilities, as [tokens, experts].
     fn probabilities(&self, _layer: u32, _out: &mut Vec<f32>) {}
 
-    /// Appends [experts].
+    /// Appends the logits that a layer's router gives the last token's current residual, as
+    /// [experts].
     fn lookahead(&self, _layer: u32, _out: &mut Vec<f32>) {}
 
-    /// Appends [hidden size].
+    /// Appends the last token's current hidden state, as [hidden size].
     fn hidden(&self, _out: &mut Vec<f32>) {}
 
     fn future_picks(&self, _ahead: u32, _layer: u32) -> &[u32] {

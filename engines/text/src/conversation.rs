@@ -1,26 +1,26 @@
 use anyhow::Result;
 
-use crate::spelling::{Spelling, without_stop};
+use crate::tokenized_text::{TokenizedText, strip_stop_token};
 use crate::{ChatTemplate, Message, Tokenizer};
 
 /// A chat whose prompts extend one another, so that a model can keep its KV cache between turns.
 ///
-/// A model may spell its answer in other tokens than the tokenizer would. The next prompt keeps the
-/// model's spelling, unless the template rewrites earlier turns.
+/// A model may generate other tokens than the tokenizer would give the same text. The next prompt
+/// keeps the model's own tokens, unless the template rewrites earlier turns.
 pub struct Conversation<'a> {
     tokenizer: &'a Tokenizer,
     template: &'a ChatTemplate,
     messages: Vec<Message>,
     /// The turns so far, up to the end of the last answer.
-    history: Spelling,
+    history: TokenizedText,
     /// The question that awaits its answer, and the prompt that ends with it.
-    open: Option<(Message, Spelling)>,
+    open: Option<(Message, TokenizedText)>,
 }
 
 impl<'a> Conversation<'a> {
     pub fn new(tokenizer: &'a Tokenizer, template: &'a ChatTemplate, system: Option<&str>) -> Self {
         let messages = system.map(|text| Message::new("system", text)).into_iter().collect();
-        Self { tokenizer, template, messages, history: Spelling::default(), open: None }
+        Self { tokenizer, template, messages, history: TokenizedText::default(), open: None }
     }
 
     /// The prompt for the user's next message. A message that gets no `answer` is forgotten.
@@ -34,14 +34,15 @@ impl<'a> Conversation<'a> {
             Some(tokens) => tokens,
             None => self.tokenizer.encode_verbatim(&text)?,
         };
-        self.open = question.map(|question| (question, Spelling { text, tokens: tokens.clone() }));
+        self.open =
+            question.map(|question| (question, TokenizedText { text, tokens: tokens.clone() }));
         Ok(tokens)
     }
 
     /// Completes the turn with the tokens that the model generated.
     pub fn answer(&mut self, tokens: &[u32]) -> Result<()> {
         let Some((question, mut history)) = self.open.take() else { return Ok(()) };
-        let tokens = without_stop(self.tokenizer, tokens);
+        let tokens = strip_stop_token(self.tokenizer, tokens);
         let text = self.tokenizer.decode(tokens)?;
         history.text.push_str(&text);
         history.tokens.extend(tokens);

@@ -4,12 +4,12 @@ mod conversation;
 mod detokenizer;
 mod frame;
 mod gguf;
+mod long_text;
 mod panics;
-mod pieces;
 mod sampler;
 mod settings;
-mod spelling;
 mod template;
+mod tokenized_text;
 mod tokenizer;
 mod transcripts;
 

@@ -34,7 +34,7 @@ pub fn read_object(path: &Path) -> Result<Map<String, Value>> {
     serde_json::from_str(&text).with_context(|| format!("{} is not a JSON object", path.display()))
 }
 
-/// `eos_token` and its kin, each with its text.
+/// The special tokens, such as `eos_token`, each with its text.
 pub fn special_tokens(dir: &Path) -> Result<Map<String, Value>> {
     let mut tokens = Map::new();
     for file in ["special_tokens_map.json", "tokenizer_config.json"] {

@@ -11,7 +11,7 @@ use tokenizers::{
 
 use crate::frame::TEXT;
 use crate::gguf::Vocabulary;
-use crate::{panics, pieces, settings};
+use crate::{long_text, panics, settings};
 
 type BpeTokenizer = TokenizerImpl<
     BPE,
@@ -26,7 +26,7 @@ type BpeTokenizer = TokenizerImpl<
 /// Besides its result, tokenizing takes a few MiB however long the text is.
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
-    /// What the model expects around plain text.
+    /// The tokens that the model expects around plain text, with `TEXT` in the text's place.
     frame: Vec<u32>,
     stop_tokens: Vec<u32>,
 }
@@ -82,7 +82,7 @@ impl Tokenizer {
         let mut ids = Vec::new();
         for &id in frame {
             match id {
-                TEXT => pieces::encode(&self.inner, text, &mut ids)?,
+                TEXT => long_text::encode(&self.inner, text, &mut ids)?,
                 _ => ids.push(id),
             }
         }
@@ -94,7 +94,7 @@ impl Tokenizer {
         self.inner.decode(tokens, true).map_err(|error| anyhow!("cannot decode tokens: {error}"))
     }
 
-    /// Ascending.
+    /// The ids of the tokens that end an answer, in ascending order.
     pub fn stop_tokens(&self) -> &[u32] {
         &self.stop_tokens
     }
@@ -106,7 +106,8 @@ impl Tokenizer {
     }
 }
 
-/// The library indexes out of bounds on a merge longer than any token.
+/// Turns a panic into an error, since `tokenizers` indexes out of bounds on a merge longer than any
+/// token.
 fn build<T>(work: impl FnOnce() -> Result<T> + UnwindSafe) -> Result<T> {
     panics::catch(work).unwrap_or_else(|| Err(anyhow!("its parts do not agree")))
 }

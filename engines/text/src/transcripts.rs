@@ -4,20 +4,21 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 
-use crate::spelling::{Spelling, without_stop};
+use crate::tokenized_text::{TokenizedText, strip_stop_token};
 use crate::{Message, Tokenizer};
 
-/// How many tokens before a cut in an answer may be spelled anew.
-const MAX_RESPELLED: usize = 8;
+/// How many tokens before a cut in an answer may be tokenized again.
+const MAX_RETOKENIZED: usize = 8;
 /// What an entry costs besides its text and tokens.
 const ENTRY_BYTES: usize = 128;
 
-/// What [`Conversation`](crate::Conversation) does for one chat, for any number of chats whose
-/// clients send every message again: later prompts keep the model's spelling of its answers.
+/// Remembers the tokens that the model generated in many chats, whose clients send back only text.
+/// A later prompt reuses those tokens, so that it matches the KV cache.
+/// [`Conversation`](crate::Conversation) does the same for one chat.
 pub struct Transcripts {
     budget: usize,
     /// Each chat up to the end of an answer, under a hash of its messages. Oldest first.
-    entries: Mutex<VecDeque<(u64, Arc<Spelling>)>>,
+    entries: Mutex<VecDeque<(u64, Arc<TokenizedText>)>>,
 }
 
 /// A chat that awaits its answer.
@@ -54,7 +55,7 @@ impl Transcripts {
         answer: &[u32],
         shown: &str,
     ) -> Result<()> {
-        let answer = without_stop(tokenizer, answer);
+        let answer = strip_stop_token(tokenizer, answer);
         let Some(history) = history(tokenizer, turn.text, prompt, answer, shown)? else {
             return Ok(());
         };
@@ -75,7 +76,7 @@ impl Transcripts {
         Ok(())
     }
 
-    fn lock(&self) -> MutexGuard<'_, VecDeque<(u64, Arc<Spelling>)>> {
+    fn lock(&self) -> MutexGuard<'_, VecDeque<(u64, Arc<TokenizedText>)>> {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -93,21 +94,22 @@ fn keys(messages: &[Message]) -> Vec<(u64, usize)> {
     keys
 }
 
-fn size(history: &Spelling) -> usize {
+fn size(history: &TokenizedText) -> usize {
     ENTRY_BYTES + history.text.len() + size_of_val(&history.tokens[..])
 }
 
-/// The prompt and `shown`. A stop string cuts an answer anywhere, even inside a token.
+/// The text and tokens of the prompt followed by `shown`. A stop string cuts an answer anywhere,
+/// even inside a token.
 fn history(
     tokenizer: &Tokenizer,
     text: &str,
     prompt: &[u32],
     answer: &[u32],
     shown: &str,
-) -> Result<Option<Spelling>> {
-    let up_to = |count: usize| -> Result<Spelling> {
+) -> Result<Option<TokenizedText>> {
+    let up_to = |count: usize| -> Result<TokenizedText> {
         let text = [text, &tokenizer.decode(&answer[..count])?].concat();
-        Ok(Spelling { text, tokens: [prompt, &answer[..count]].concat() })
+        Ok(TokenizedText { text, tokens: [prompt, &answer[..count]].concat() })
     };
     let (whole, text) = (up_to(answer.len())?, [text, shown].concat());
     if whole.text == text {
@@ -115,9 +117,9 @@ fn history(
     }
     let counts: Vec<_> = (0..answer.len()).collect();
     let fits = |&count: &usize| up_to(count).is_ok_and(|part| part.text.len() <= text.len());
-    for &count in counts[..counts.partition_point(fits)].iter().rev().take(MAX_RESPELLED) {
+    for &count in counts[..counts.partition_point(fits)].iter().rev().take(MAX_RETOKENIZED) {
         if let Some(tokens) = up_to(count)?.extended(tokenizer, &text)? {
-            return Ok(Some(Spelling { text, tokens }));
+            return Ok(Some(TokenizedText { text, tokens }));
         }
     }
     Ok(None)

@@ -15,17 +15,17 @@ use titan_hooks::{
 #[derive(Clone, Copy)]
 pub enum Precision {
     Exact,
-    /// So that an algorithm reads the same in `f32` and in `f64`.
+    /// Two decimals, so that an algorithm gives the same text in `f32` and in `f64`.
     Hundredths,
 }
 
 impl Precision {
-    /// For a score or a weight. Between 0 and 1 the texts sort as the numbers do.
+    /// Formats a score or a weight. Between 0 and 1 the texts sort as the numbers do.
     pub fn show(self, value: f32) -> String {
         match self {
             Self::Exact => value.to_string(),
             Self::Hundredths => {
-                // In two steps, lest one bit decide the rounding of a common value such as 1/8.
+                // Rounded in two steps, so that the last bit cannot tip a common value such as 1/8.
                 let hundredths =
                     ((f64::from(value) * 1e5).round() as u64).saturating_add(500) / 1000;
                 format!("{}.{:02}", hundredths / 100, hundredths % 100)
@@ -34,40 +34,40 @@ impl Precision {
     }
 }
 
-/// Clones share their lines.
+/// A record of a plugin's answers. Clones share their lines.
 #[derive(Clone)]
 pub struct Journal {
     pub precision: Precision,
-    pages: Arc<Mutex<Pages>>,
+    lines: Arc<Mutex<Lines>>,
 }
 
 #[derive(Default)]
-struct Pages {
+struct Lines {
     place: Option<String>,
     lines: Vec<String>,
 }
 
 impl Journal {
     pub fn new(precision: Precision) -> Self {
-        Self { precision, pages: Arc::default() }
+        Self { precision, lines: Arc::default() }
     }
 
     /// Says where in the run the next calls are made.
     pub fn at(&self, place: String) {
-        self.pages().place = Some(place);
+        self.lock().place = Some(place);
     }
 
     pub fn heading(&self, line: String) {
-        self.pages().lines.push(line);
+        self.lock().lines.push(line);
     }
 
     pub fn answer(&self, answer: &str) {
-        let Pages { place, lines } = &mut *self.pages();
+        let Lines { place, lines } = &mut *self.lock();
         lines.push(format!("{}: {answer}", place.as_deref().unwrap_or_default()));
     }
 
     pub fn take_lines(&self) -> Vec<String> {
-        mem::take(&mut self.pages().lines)
+        mem::take(&mut self.lock().lines)
     }
 
     /// Rewords a run's error as where the plugin failed, and why.
@@ -76,7 +76,7 @@ impl Journal {
             return error;
         }
         let error = error.downcast::<Fault>().map_or_else(|other| other, |it| anyhow!(it.cause));
-        match self.pages().place.take() {
+        match self.lock().place.take() {
             Some(place) => error.context(format!("at {place}")),
             None => error,
         }
@@ -84,27 +84,27 @@ impl Journal {
 
     pub fn policy(&self, inner: Box<dyn Policy>) -> Box<dyn Policy> {
         let journal = self.clone();
-        Box::new(WatchedPolicy { inner, journal, experts: None, keys: HashMap::new() })
+        Box::new(RecordingPolicy { inner, journal, experts: None, keys: HashMap::new() })
     }
 
     pub fn predictor(&self, inner: Box<dyn Predictor>) -> Box<dyn Predictor> {
-        Box::new(WatchedPredictor { inner, journal: self.clone() })
+        Box::new(RecordingPredictor { inner, journal: self.clone() })
     }
 
-    fn pages(&self) -> MutexGuard<'_, Pages> {
-        self.pages.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Lines> {
+        self.lines.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-struct WatchedPolicy {
+struct RecordingPolicy {
     inner: Box<dyn Policy>,
     journal: Journal,
-    /// In each layer, when the entries are experts.
+    /// The number of experts in a layer, when the cache's entries are experts.
     experts: Option<u64>,
     keys: HashMap<u64, Option<u64>>,
 }
 
-impl WatchedPolicy {
+impl RecordingPolicy {
     fn expert(&self, key: Option<u64>) -> Option<String> {
         key.zip(self.experts).map(|(key, experts)| format!("{}:{}", key / experts, key % experts))
     }
@@ -119,7 +119,7 @@ impl WatchedPolicy {
     }
 }
 
-impl Policy for WatchedPolicy {
+impl Policy for RecordingPolicy {
     fn name(&self) -> &str {
         self.inner.name()
     }
@@ -153,12 +153,12 @@ impl Policy for WatchedPolicy {
     }
 }
 
-struct WatchedPredictor {
+struct RecordingPredictor {
     inner: Box<dyn Predictor>,
     journal: Journal,
 }
 
-impl Predictor for WatchedPredictor {
+impl Predictor for RecordingPredictor {
     fn name(&self) -> &str {
         self.inner.name()
     }

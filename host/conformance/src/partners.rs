@@ -5,11 +5,11 @@ use titan_hooks::{Guess, ModelShape, Predictor, Residency, Routing};
 
 /// Guesses that the next layer picks what this one did, which is sometimes so.
 #[derive(Default)]
-pub struct Echo {
+pub struct RepeatPicks {
     layers: u32,
 }
 
-impl Predictor for Echo {
+impl Predictor for RepeatPicks {
     fn name(&self) -> &str {
         "stand-in"
     }

@@ -10,7 +10,7 @@ pub const PREAMBLE_BYTES: usize = 8;
 
 pub struct Section {
     pub id: u8,
-    /// With its id and length.
+    /// Where the section lies in the file, with its id and length.
     pub whole: Range<usize>,
     pub payload: Range<usize>,
 }

@@ -16,7 +16,7 @@ use wasmtime::component::__internal::{
 use wasmtime::component::{ComponentType, Lower};
 
 /// A record each of whose scalars the canonical ABI puts at the start of its own 8 bytes.
-pub trait Words: Lower {
+pub trait AsWords: Lower {
     type Array: AsRef<[u64]>;
 
     fn words(&self) -> Self::Array;
@@ -26,7 +26,7 @@ pub trait Words: Lower {
 pub struct Bulk<T>(pub T);
 
 // SAFETY: the layout and the type check are `T`'s own.
-unsafe impl<T: Words> ComponentType for Bulk<T> {
+unsafe impl<T: AsWords> ComponentType for Bulk<T> {
     type Lower = T::Lower;
 
     const ABI: CanonicalAbiInfo = T::ABI;
@@ -38,7 +38,7 @@ unsafe impl<T: Words> ComponentType for Bulk<T> {
 }
 
 // SAFETY: `T` initialises `flat`, and the guest's memory is written through a checked slice.
-unsafe impl<T: Words> Lower for Bulk<T> {
+unsafe impl<T: AsWords> Lower for Bulk<T> {
     fn linear_lower_to_flat<S>(
         &self,
         cx: &mut LowerContext<'_, S>,

@@ -2,12 +2,16 @@
 
 use wasmtime::Trap;
 
-use crate::limits::Budget;
+use crate::limits::CallBudget;
 use crate::text::{byte_size, printable};
 use crate::violation::{Exit, Violation};
 
 /// `trap_message` is the guest's own account of what went wrong in the call.
-pub fn explain(error: &wasmtime::Error, budget: Budget, trap_message: Option<String>) -> String {
+pub fn explain(
+    error: &wasmtime::Error,
+    budget: CallBudget,
+    trap_message: Option<String>,
+) -> String {
     if let Some(Violation(cause)) = error.downcast_ref() {
         return printable(cause);
     }

@@ -19,7 +19,7 @@ use wasmtime::component::Component;
 /// The format of an entry: wasmtime's serialised component, then a checksum.
 const VERSION: u32 = 2;
 const CHECKSUM_BYTES: usize = 4;
-/// Past this, the oldest entries go.
+/// When the folder grows past this size, its oldest entries are removed.
 const MAX_FOLDER_BYTES: u64 = 1 << 30;
 
 pub struct CompiledCache {

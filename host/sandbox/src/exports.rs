@@ -17,8 +17,8 @@ use crate::{Manifest, interfaces};
 type Func<Params, Answer> = TypedFunc<Params, (Answer,)>;
 type List<T> = &'static [T];
 type BulkList<T> = List<Bulk<T>>;
-/// An error is the plugin's reason for refusing the run.
-pub type Consent = Result<(), String>;
+/// What `init` and `load` return. An error is the plugin's reason for refusing the run.
+pub type Acceptance = Result<(), String>;
 
 #[derive(Clone, Copy)]
 pub struct Exports {
@@ -32,14 +32,14 @@ pub struct Exports {
 
 #[derive(Clone, Copy)]
 pub struct PolicyFuncs {
-    pub init: Func<(CacheShape,), Consent>,
+    pub init: Func<(CacheShape,), Acceptance>,
     pub begin_sequence: TypedFunc<(), ()>,
     pub step: Func<(u32, BulkList<Event>, BulkList<Arrival>), Vec<u64>>,
 }
 
 #[derive(Clone, Copy)]
 pub struct PredictorFuncs {
-    pub init: Func<(ModelShape, u32), Consent>,
+    pub init: Func<(ModelShape, u32), Acceptance>,
     pub begin_sequence: TypedFunc<(), ()>,
     pub on_token: Func<(), Vec<Guess>>,
     pub on_routing: Func<(u32, List<u32>), Vec<Guess>>,
@@ -47,7 +47,7 @@ pub struct PredictorFuncs {
 
 #[derive(Clone, Copy)]
 pub struct ChunkerFuncs {
-    pub init: Func<(StageShape,), Consent>,
+    pub init: Func<(StageShape,), Acceptance>,
     pub begin_sequence: TypedFunc<(u32,), ()>,
     pub decide: Func<(u32, List<u8>, List<Position>), Vec<Decision>>,
 }
@@ -55,12 +55,12 @@ pub struct ChunkerFuncs {
 #[derive(Clone, Copy)]
 pub struct StateFuncs {
     pub save: Func<(), Vec<u8>>,
-    pub load: Func<(List<u8>,), Consent>,
+    pub load: Func<(List<u8>,), Acceptance>,
 }
 
 impl Exports {
     pub fn find(store: &mut Store<Host>, instance: Instance) -> Result<Self> {
-        let mut finder = Finder { store, instance, interface: "plugin" };
+        let mut finder = ExportFinder { store, instance, interface: "plugin" };
         Ok(Self {
             describe: finder.func("describe")?,
             policy: finder.optional("policy", |policy| {
@@ -102,14 +102,14 @@ impl Exports {
     }
 }
 
-struct Finder<'a> {
+struct ExportFinder<'a> {
     store: &'a mut Store<Host>,
     instance: Instance,
-    /// Where `func` looks.
+    /// The interface in which `func` looks for a function.
     interface: &'static str,
 }
 
-impl Finder<'_> {
+impl ExportFinder<'_> {
     fn optional<T>(
         &mut self,
         interface: &'static str,

@@ -1,4 +1,4 @@
-//! One store, and the single door through which it is entered.
+//! A guest's wasmtime store. Every call into the guest goes through [`Guest::call`].
 
 use std::sync::Arc;
 
@@ -8,9 +8,9 @@ use wasmtime::component::InstancePre;
 
 use crate::exports::Exports;
 use crate::host::{Host, Wasi};
-use crate::limits::{Budget, MemoryLimit};
-use crate::log::{Log, Outlet};
-use crate::usage::Meter;
+use crate::limits::{CallBudget, MemoryLimit};
+use crate::log::{Log, LogSink};
+use crate::usage::UsageMeter;
 use crate::views::{self, Views};
 use crate::{Limits, Manifest, Parameters, Usage, cause};
 
@@ -19,7 +19,7 @@ const MAX_HANDLES: usize = 10_000;
 
 pub struct Guest {
     store: Store<Host>,
-    meter: Meter,
+    meter: UsageMeter,
     /// Once set, the store is never entered again.
     fault: Option<String>,
 }
@@ -28,11 +28,11 @@ impl Guest {
     /// Instantiates a component, checks its exports, and has it describe itself.
     pub fn start(
         linked: &InstancePre<Host>,
-        outlet: &Arc<Outlet>,
+        log_sink: &Arc<LogSink>,
         limits: &Limits,
     ) -> Result<(Self, Exports, Manifest)> {
         let host = Host {
-            log: Log::new(outlet.clone()),
+            log: Log::new(log_sink.clone()),
             wasi: Wasi::new(),
             memory: MemoryLimit::new(limits.memory_bytes),
             parameters: Parameters::new(),
@@ -42,7 +42,7 @@ impl Guest {
         let mut store = Store::new(linked.engine(), host);
         store.limiter(|host| &mut host.memory);
         store.set_max_component_handles(MAX_HANDLES);
-        let mut guest = Self { store, meter: Meter::default(), fault: None };
+        let mut guest = Self { store, meter: UsageMeter::default(), fault: None };
 
         let instance = guest
             .call(limits.setup(), &Views::NONE, |store| linked.instantiate(store))
@@ -51,14 +51,14 @@ impl Guest {
         let (manifest,) = guest
             .call(limits.setup(), &Views::NONE, |store| exports.describe.call(store, ()))
             .context("`describe` failed")?;
-        guest.meter = Meter::default();
+        guest.meter = UsageMeter::default();
         Ok((guest, exports, manifest))
     }
 
     /// Runs guest code under `budget`, with `views` lent to the imports. Any error is a fault.
     pub fn call<R>(
         &mut self,
-        budget: Budget,
+        budget: CallBudget,
         views: &Views<'_>,
         enter: impl FnOnce(&mut Store<Host>) -> wasmtime::Result<R>,
     ) -> Result<R> {

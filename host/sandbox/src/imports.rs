@@ -26,7 +26,7 @@ pub fn link(component: &Component) -> Result<InstancePre<Host>> {
             Some(("dataset", _)) => dataset,
             Some(_) => continue,
             None => {
-                forbid(&mut linker.root(), engine, name, name.to_owned(), &import.ty)?;
+                define_as_trap(&mut linker.root(), engine, name, name.to_owned(), &import.ty)?;
                 let Some(define) = wasi::interface(name) else { continue };
                 define
             }
@@ -36,7 +36,7 @@ pub fn link(component: &Component) -> Result<InstancePre<Host>> {
     linker.instantiate_pre(component)
 }
 
-fn forbid(
+fn define_as_trap(
     parent: &mut Interface,
     engine: &Engine,
     name: &str,
@@ -53,7 +53,7 @@ fn forbid(
         ComponentItem::ComponentInstance(instance) => {
             let mut parent = parent.instance(name)?;
             instance.exports(engine).try_for_each(|(name, export)| {
-                forbid(&mut parent, engine, name, format!("{path}#{name}"), &export.ty)
+                define_as_trap(&mut parent, engine, name, format!("{path}#{name}"), &export.ty)
             })
         }
         _ => Ok(()),
@@ -176,14 +176,14 @@ fn cache(cache: &mut Interface) -> Result<()> {
         let guesses = filled(views.cache, |cache, out| cache.guesses(out));
         list(guesses.into_iter().map(wire::Guess::from).collect())
     })?;
-    entry_fact(cache, "size", |cache, entry| cache.size(entry))?;
-    entry_fact(cache, "layer", |cache, entry| cache.layer(entry))?;
-    entry_fact(cache, "parent", |cache, entry| cache.parent(entry))?;
-    entry_fact(cache, "depth", |cache, entry| cache.depth(entry))?;
-    entry_fact(cache, "next-use", |cache, entry| cache.next_use(entry))
+    entry_getter(cache, "size", |cache, entry| cache.size(entry))?;
+    entry_getter(cache, "layer", |cache, entry| cache.layer(entry))?;
+    entry_getter(cache, "parent", |cache, entry| cache.parent(entry))?;
+    entry_getter(cache, "depth", |cache, entry| cache.depth(entry))?;
+    entry_getter(cache, "next-use", |cache, entry| cache.next_use(entry))
 }
 
-fn entry_fact<T: Lower + 'static>(
+fn entry_getter<T: Lower + 'static>(
     cache: &mut Interface,
     name: &str,
     fact: fn(&dyn CacheView, u64) -> Option<T>,

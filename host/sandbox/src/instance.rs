@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use titan_hooks::{ModelShape, Refusal, Role};
 use wasmtime::Store;
 
-use crate::exports::{Consent, Exports};
+use crate::exports::{Acceptance, Exports};
 use crate::fitted::{self, Header, Model};
 use crate::guest::Guest;
 use crate::host::Host;
@@ -38,7 +38,8 @@ struct Running {
 impl Instance {
     pub(crate) fn start(plugin: &Arc<Loaded>, signals: &[Signal]) -> Result<Self> {
         Signal::check_needs(&plugin.manifest.needs, signals)?;
-        let (mut guest, exports, _) = Guest::start(&plugin.linked, &plugin.outlet, &plugin.limits)?;
+        let (mut guest, exports, _) =
+            Guest::start(&plugin.linked, &plugin.log_sink, &plugin.limits)?;
         guest.host().parameters = plugin.parameters.clone();
         guest.host().signals = signals.to_vec();
         let running =
@@ -50,7 +51,7 @@ impl Instance {
         self.lock().guest.usage()
     }
 
-    /// All of its memories and tables together, which never shrink.
+    /// The size of all its memories and tables together, in bytes. It never shrinks.
     pub fn memory_bytes(&self) -> usize {
         self.lock().guest.host().memory.used()
     }
@@ -68,7 +69,7 @@ impl Instance {
                 (Err(reason),) => Err(running.refusal("could not be fitted", &reason)),
             }
         };
-        run().with_context(|| self.plugin.named())
+        run().with_context(|| self.plugin.error_context())
     }
 
     /// What an initialised plugin has learned, in a format of its own.
@@ -78,13 +79,13 @@ impl Instance {
             let budget = self.plugin.limits.save();
             self.ready()?.guest.call(budget, &Views::NONE, |store| state.save.call(store, ()))
         };
-        run().map(|(saved,)| saved).with_context(|| self.plugin.named())
+        run().map(|(saved,)| saved).with_context(|| self.plugin.error_context())
     }
 
     /// Gives an initialised plugin what [`Self::save`] returned.
     pub fn load(&self, saved: &[u8]) -> Result<()> {
         let run = || self.load_state(&mut *self.ready()?, saved, "refused the saved state");
-        run().with_context(|| self.plugin.named())
+        run().with_context(|| self.plugin.error_context())
     }
 
     /// Writes a copy of the component that carries this instance's parameters, model and state.
@@ -110,15 +111,15 @@ impl Instance {
         &self,
         role: Role,
         model: Option<ModelShape>,
-        init: impl FnOnce(&mut Store<Host>) -> wasmtime::Result<(Consent,)>,
+        init: impl FnOnce(&mut Store<Host>) -> wasmtime::Result<(Acceptance,)>,
     ) -> Result<()> {
         let mut running = self.lock();
         let model = model.or(running.guest.host().model);
         running.guest.host().model = model;
         let has_state = self.plugin.fitted.as_ref().map_or(Ok(false), |state| state.suits(model));
         let has_state = has_state.map_err(|error| running.refuse(error.to_string()))?;
-        let (consent,) = running.guest.call(self.plugin.limits.setup(), &Views::NONE, init)?;
-        consent.map_err(|reason| running.refusal("refused to start", &reason))?;
+        let (acceptance,) = running.guest.call(self.plugin.limits.setup(), &Views::NONE, init)?;
+        acceptance.map_err(|reason| running.refusal("refused to start", &reason))?;
         running.awaiting_init.retain(|awaited| *awaited != role);
         (running.initialised, running.load_is_due) = (true, has_state);
         if running.awaiting_init.is_empty() {
@@ -140,7 +141,7 @@ impl Instance {
     pub(crate) fn take_role<Funcs>(&self, role: Role, funcs: Option<Funcs>) -> Result<Funcs> {
         let funcs = funcs.ok_or_else(|| {
             let roles: Vec<_> = self.plugin.roles.iter().map(Role::to_string).collect();
-            anyhow!("{} is a {}, not a {role}", self.plugin.named(), roles.join(" and a "))
+            anyhow!("{} is a {}, not a {role}", self.plugin.error_context(), roles.join(" and a "))
         })?;
         self.lock().awaiting_init.push(role);
         Ok(funcs)
@@ -167,9 +168,9 @@ impl Instance {
     fn load_state(&self, running: &mut Running, saved: &[u8], refused: &str) -> Result<()> {
         let state = self.exports.state.context("cannot load state: it exports no `state`")?;
         let budget = self.plugin.limits.setup();
-        let (consent,) =
+        let (acceptance,) =
             running.guest.call(budget, &Views::NONE, |store| state.load.call(store, (saved,)))?;
-        consent.map_err(|reason| running.refusal(refused, &reason))
+        acceptance.map_err(|reason| running.refusal(refused, &reason))
     }
 
     fn lock(&self) -> MutexGuard<'_, Running> {

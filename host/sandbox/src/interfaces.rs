@@ -35,7 +35,7 @@ impl Interfaces {
         ours.any(|(name, _)| name == interface)
     }
 
-    /// Of the contract that it was built against.
+    /// The version of `wit/` that the component was built against.
     pub fn version(&self) -> &str {
         self.version_of("plugin").unwrap_or_default()
     }

@@ -12,9 +12,9 @@ pub struct Limits {
     pub fuel_per_call: u64,
     /// Added to a call's fuel for each event, arrival, position or byte that it is given.
     pub fuel_per_item: u64,
-    /// For starting, and for each of `describe`, `init`, `load` and `save`.
+    /// The fuel for starting, and for each of `describe`, `init`, `load` and `save`.
     pub setup_fuel: u64,
-    /// All of an instance's memories and tables together.
+    /// The limit on all of an instance's memories and tables together.
     pub memory_bytes: usize,
     /// Lowers `memory_bytes` to this much more than the memory that a component starts with.
     pub growth_bytes: usize,
@@ -39,7 +39,7 @@ impl Default for Limits {
 
 /// What one call may spend.
 #[derive(Clone, Copy)]
-pub(crate) struct Budget {
+pub(crate) struct CallBudget {
     pub fuel: u64,
     /// The most that the host copies out of the guest at once.
     pub answer_bytes: usize,
@@ -57,25 +57,25 @@ impl Limits {
         self.memory_bytes.min(initial_bytes.saturating_add(self.growth_bytes))
     }
 
-    pub(crate) fn call(&self, items: usize) -> Budget {
+    pub(crate) fn call(&self, items: usize) -> CallBudget {
         let item_fuel = self.fuel_per_item.saturating_mul(items as u64);
-        Budget {
+        CallBudget {
             fuel: self.fuel_per_call.saturating_add(item_fuel),
             answer_bytes: ANSWER_BYTES + ANSWER_BYTES_PER_ITEM * items,
             frequent: true,
         }
     }
 
-    pub(crate) fn setup(&self) -> Budget {
-        Budget { fuel: self.setup_fuel, answer_bytes: ANSWER_BYTES, frequent: false }
+    pub(crate) fn setup(&self) -> CallBudget {
+        CallBudget { fuel: self.setup_fuel, answer_bytes: ANSWER_BYTES, frequent: false }
     }
 
-    pub(crate) fn save(&self) -> Budget {
-        Budget { answer_bytes: MAX_FILE_BYTES, ..self.setup() }
+    pub(crate) fn save(&self) -> CallBudget {
+        CallBudget { answer_bytes: MAX_FILE_BYTES, ..self.setup() }
     }
 
-    pub(crate) fn fit(&self) -> Budget {
-        Budget { fuel: self.fit_fuel, ..self.setup() }
+    pub(crate) fn fit(&self) -> CallBudget {
+        CallBudget { fuel: self.fit_fuel, ..self.setup() }
     }
 }
 

@@ -8,7 +8,7 @@ use wasmtime::component::{Component, InstancePre};
 
 use crate::fitted::Fitted;
 use crate::host::Host;
-use crate::log::Outlet;
+use crate::log::LogSink;
 use crate::{Interfaces, Limits, Manifest, Parameters};
 
 pub(crate) struct Loaded {
@@ -21,7 +21,7 @@ pub(crate) struct Loaded {
     pub bytes: Cow<'static, [u8]>,
     pub sha256: String,
     pub linked: InstancePre<Host>,
-    pub outlet: Arc<Outlet>,
+    pub log_sink: Arc<LogSink>,
     pub interfaces: Interfaces,
     pub manifest: Manifest,
     pub roles: Vec<Role>,
@@ -32,7 +32,7 @@ pub(crate) struct Loaded {
 
 impl Loaded {
     /// The context that names this plugin in an error.
-    pub fn named(&self) -> String {
+    pub fn error_context(&self) -> String {
         format!("plugin `{}`", self.source)
     }
 }

@@ -12,7 +12,7 @@ use crate::wire;
 
 const LINES_PER_WINDOW: u32 = 100;
 const WINDOW: Duration = Duration::from_secs(5);
-/// Enough to show that a line was cut, whatever its characters.
+/// Room for one character more than is shown, so that a line that was cut can be marked.
 const MAX_LINE_BYTES: usize = 4 * (MAX_CHARS + 1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,14 +21,15 @@ pub enum Stream {
     Err,
 }
 
-/// A plugin's way to the user. Its instances share one, so a sweep is no louder than a run.
-pub struct Outlet {
+/// Passes a plugin's log lines on to the user, up to a rate limit. The plugin's instances share
+/// one, so a sweep prints no more than a single run does.
+pub struct LogSink {
     plugin: String,
     /// When the window began, and the lines since.
     window: Mutex<(Instant, u32)>,
 }
 
-impl Outlet {
+impl LogSink {
     pub fn new(plugin: &str) -> Arc<Self> {
         Arc::new(Self { plugin: plugin.to_owned(), window: Mutex::new((Instant::now(), 0)) })
     }
@@ -37,7 +38,7 @@ impl Outlet {
         // `tracing` wants each level as a constant.
         macro_rules! write_at {
             ($level:expr) => {
-                if tracing::enabled!(target: "plugin", $level) && self.admits_line() {
+                if tracing::enabled!(target: "plugin", $level) && self.is_within_rate_limit() {
                     let line = printable(message);
                     tracing::event!(target: "plugin", $level, "{}: {line}", self.plugin);
                 }
@@ -51,7 +52,7 @@ impl Outlet {
         }
     }
 
-    fn admits_line(&self) -> bool {
+    fn is_within_rate_limit(&self) -> bool {
         let (start, lines) = &mut *self.window.lock().unwrap_or_else(PoisonError::into_inner);
         if start.elapsed() >= WINDOW {
             (*start, *lines) = (Instant::now(), 0);
@@ -66,20 +67,20 @@ impl Outlet {
 
 /// One instance's output.
 pub struct Log {
-    outlet: Arc<Outlet>,
+    log_sink: Arc<LogSink>,
     /// For each stream, the start of a line that has not ended.
     unfinished: [Vec<u8>; 2],
     pub trap_message: TrapMessage,
 }
 
 impl Log {
-    pub fn new(outlet: Arc<Outlet>) -> Self {
-        Self { outlet, unfinished: Default::default(), trap_message: TrapMessage::default() }
+    pub fn new(log_sink: Arc<LogSink>) -> Self {
+        Self { log_sink, unfinished: Default::default(), trap_message: TrapMessage::default() }
     }
 
     pub fn write(&mut self, level: wire::Level, message: &str) {
         let message = message.trim_end();
-        self.outlet.write(level, message);
+        self.log_sink.write(level, message);
         if matches!(level, wire::Level::Error) {
             self.trap_message.logged(message);
         }
@@ -107,7 +108,7 @@ impl Log {
     fn end_line(&mut self, stream: Stream) {
         let bytes = mem::take(&mut self.unfinished[stream as usize]);
         let line = String::from_utf8_lossy(&bytes);
-        self.outlet.write(wire::Level::Info, line.trim_end());
+        self.log_sink.write(wire::Level::Info, line.trim_end());
         if stream == Stream::Err {
             self.trap_message.printed(line.trim_end());
         }

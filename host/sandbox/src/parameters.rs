@@ -36,7 +36,7 @@ impl Value {
     }
 
     /// Reads `text` as a value of this one's type.
-    fn parse_alike(&self, text: &str) -> Option<Self> {
+    fn parse_as_same_type(&self, text: &str) -> Option<Self> {
         match self {
             Self::Boolean(_) => text.to_ascii_lowercase().parse().ok().map(Self::Boolean),
             Self::Integer(_) => text.parse().ok().map(Self::Integer),
@@ -73,7 +73,7 @@ pub(crate) fn apply(parameters: &mut Parameters, settings: &[(&str, &str)]) -> R
         let value = find(parameters, name)?;
         let is_first = settings[..index].iter().all(|(other, _)| *other != name);
         ensure!(is_first, "parameter `{name}` is given twice");
-        *value = value.parse_alike(text).with_context(|| {
+        *value = value.parse_as_same_type(text).with_context(|| {
             format!("parameter `{name}` must be {}, not `{}`", value.kind(), printable(text))
         })?;
     }

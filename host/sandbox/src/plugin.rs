@@ -41,7 +41,7 @@ impl Plugin {
     /// The manifest's needs; an error if this host does not know one of them.
     pub fn needs(&self) -> Result<Vec<Signal>> {
         let needs = self.0.manifest.needs.iter().map(|need| Signal::needed_as(need));
-        needs.collect::<Result<_>>().with_context(|| self.0.named())
+        needs.collect::<Result<_>>().with_context(|| self.0.error_context())
     }
 
     /// The model that its fitted state is for.
@@ -49,22 +49,23 @@ impl Plugin {
         Some(self.0.fitted.as_ref()?.header.model.as_ref()?.0)
     }
 
-    /// Of the whole file, in hexadecimal.
+    /// The SHA-256 of the whole file, in hexadecimal.
     pub fn sha256(&self) -> &str {
         &self.0.sha256
     }
 
-    /// The user's values, else the preset's, else the fitted file's, else the defaults.
+    /// Each parameter's value. It is the user's, else the preset's, else the fitted file's, else
+    /// the default.
     pub fn parameters(&self) -> &Parameters {
         &self.0.parameters
     }
 
-    /// The size at which its largest memory starts.
+    /// The initial size of its largest linear memory, in bytes.
     pub fn initial_memory(&self) -> usize {
         initial_memory(self.0.linked.component())
     }
 
-    /// The most that the host holds while loading it: the file and its code.
+    /// The most bytes that the host holds while loading it: the file and its compiled code.
     pub fn loading_memory(&self) -> usize {
         let code = self.0.linked.component().image_range();
         self.0.file_bytes + (code.end.addr() - code.start.addr())
@@ -72,7 +73,7 @@ impl Plugin {
 
     /// Starts a fresh instance for a run that offers `signals`, unless it needs others.
     pub fn instantiate(&self, signals: &[Signal]) -> Result<Instance> {
-        Instance::start(&self.0, signals).with_context(|| self.0.named())
+        Instance::start(&self.0, signals).with_context(|| self.0.error_context())
     }
 }
 

@@ -1,4 +1,4 @@
-//! The traits of `titan_hooks`, over a guest's exports.
+//! Implements the traits of `titan_hooks` by calling a guest's exports.
 
 use anyhow::Result;
 use titan_hooks::{

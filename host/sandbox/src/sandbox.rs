@@ -11,7 +11,7 @@ use crate::compiled::CompiledCache;
 use crate::fitted::Fitted;
 use crate::guest::Guest;
 use crate::loaded::{Loaded, initial_memory};
-use crate::log::Outlet;
+use crate::log::LogSink;
 use crate::spec::Source;
 use crate::text::{byte_size, printable};
 use crate::{Limits, Plugin, Spec, binary, imports, interfaces, parameters};
@@ -79,8 +79,8 @@ impl Sandbox {
                 &error,
             )
         })?;
-        let outlet = Outlet::new(&label);
-        let (_, exports, manifest) = Guest::start(&linked, &outlet, &limits)?;
+        let log_sink = LogSink::new(&label);
+        let (_, exports, manifest) = Guest::start(&linked, &log_sink, &limits)?;
         let manifest = manifest.checked().context("bad manifest")?;
 
         let mut parameters = manifest.defaults();
@@ -101,7 +101,7 @@ impl Sandbox {
             bytes: if exports.state.is_some() { bytes } else { Default::default() },
             sha256,
             linked,
-            outlet,
+            log_sink,
             interfaces,
             manifest,
             roles,

@@ -16,7 +16,7 @@ use crate::{Bundled, Parameters};
 pub struct Spec {
     source: String,
     settings: Vec<(String, String)>,
-    /// False only for the specs of [`Bundled`], which no file may stand in for.
+    /// False only for a spec from [`Bundled::spec`], which must not load a file of the same name.
     may_be_file: bool,
 }
 

@@ -26,7 +26,7 @@ pub fn is_name(text: &str) -> bool {
         && text.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
 }
 
-/// Rounded down, in the largest unit that leaves something.
+/// A size in MiB, KiB or bytes, rounded down, in the largest unit that does not give 0.
 pub fn byte_size(bytes: usize) -> String {
     match (bytes >> 20, bytes >> 10) {
         (0, 0) => format!("{bytes} B"),

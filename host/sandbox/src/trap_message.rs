@@ -6,7 +6,7 @@ use crate::text::printable;
 
 /// A traceback's end and what a runtime adds after it fit in this many lines.
 const KEPT_LINES: usize = 64;
-/// Shown of text in no known form.
+/// How many of the last lines are shown when no runtime's error format is recognised.
 const PLAIN_LINES: usize = 3;
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl TrapMessage {
         self.printed.clear();
     }
 
-    /// One printable line.
+    /// The message as one line that is safe to print; none if the guest wrote nothing.
     pub fn summary(&self) -> Option<String> {
         let lines: Vec<_> = self.printed.iter().map(String::as_str).collect();
         // Rust comes last, since the other runtimes end their reports with a panic of their own.

@@ -6,7 +6,7 @@ pub struct Usage {
     pub calls: u64,
     /// Wall time, imports included. An estimate from samples where calls take under 5 µs.
     pub time: Duration,
-    /// Exact, and the same on every run with the same events.
+    /// The fuel used. It is exact, and the same on every run with the same events.
     pub fuel: u64,
 }
 
@@ -16,7 +16,7 @@ const SHORT_CALL: Duration = Duration::from_micros(5);
 const SHORT_CALL_STRIDE: u32 = 17;
 
 #[derive(Default)]
-pub(crate) struct Meter {
+pub(crate) struct UsageMeter {
     pub usage: Usage,
     /// The next timed call stands for this many calls.
     stride: u32,
@@ -24,7 +24,7 @@ pub(crate) struct Meter {
     untimed: u32,
 }
 
-impl Meter {
+impl UsageMeter {
     /// Counts a call, and starts the clock if this one is to be timed.
     pub fn start(&mut self, frequent: bool) -> Option<Instant> {
         self.usage.calls += 1;

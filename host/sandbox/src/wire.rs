@@ -3,7 +3,7 @@
 use titan_hooks as hooks;
 use wasmtime::component::{ComponentType, Lift, Lower};
 
-use crate::bulk::Words;
+use crate::bulk::AsWords;
 
 /// Declares a record and its conversions from and to the `titan_hooks` type of the same name.
 macro_rules! record {
@@ -99,7 +99,7 @@ impl From<hooks::Event> for Event {
     }
 }
 
-impl Words for Event {
+impl AsWords for Event {
     type Array = [u64; 4];
 
     fn words(&self) -> Self::Array {
@@ -107,7 +107,7 @@ impl Words for Event {
     }
 }
 
-impl Words for Arrival {
+impl AsWords for Arrival {
     type Array = [u64; 3];
 
     fn words(&self) -> Self::Array {

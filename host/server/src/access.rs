@@ -1,4 +1,4 @@
-//! Who may ask: the API key, and the origins of web pages.
+//! Access control: the API key, and CORS.
 
 use std::sync::Arc;
 
@@ -14,16 +14,16 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use crate::error::Error;
-use crate::state::Server;
+use crate::state::ServerState;
 use crate::upload;
 
 pub async fn check_key(
-    State(server): State<Arc<Server>>,
+    State(server): State<Arc<ServerState>>,
     request: Request,
     next: Next,
 ) -> Response {
     let Some(key) = &server.config.access.api_key else { return next.run(request).await };
-    if request.uri().path() == "/health" || bears(request.headers(), key) {
+    if request.uri().path() == "/health" || has_bearer_token(request.headers(), key) {
         return next.run(request).await;
     }
     let message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`.";
@@ -31,18 +31,18 @@ pub async fn check_key(
     upload::refuse(request, &server.config.limits, error).await.into_response()
 }
 
-fn bears(headers: &HeaderMap, key: &str) -> bool {
+fn has_bearer_token(headers: &HeaderMap, key: &str) -> bool {
     let credentials = headers.get(AUTHORIZATION).and_then(|it| it.to_str().ok()?.split_once(' '));
     credentials.is_some_and(|(scheme, given)| {
-        // Digests are all of one length, so the time does not give away the key's either.
+        // Digests are all of one length, so the time taken does not reveal the key's length either.
         let same = Sha256::digest(given.trim())[..].ct_eq(&Sha256::digest(key)[..]);
         scheme.eq_ignore_ascii_case("bearer") && bool::from(same)
     })
 }
 
-/// Any page that the user opens can reach loopback, and its browser says which one it is.
+/// Refuses an `Origin` that is not allowed, since any page that the user opens can reach loopback.
 pub async fn check_origin(
-    State(server): State<Arc<Server>>,
+    State(server): State<Arc<ServerState>>,
     request: Request,
     next: Next,
 ) -> Response {

@@ -4,8 +4,8 @@ use std::time::Duration;
 const SPARE_CONNECTIONS: usize = 160;
 /// The most that a connection buffers in each direction, and so the limit on a request's headers.
 pub(crate) const BUFFER_BYTES: usize = 16 << 10;
-/// Bodies and their tokens share the room of this many of the largest body.
-const ROOM_IN_BODIES: usize = 8;
+/// All request bodies and their tokens together may take this many times the largest body's size.
+const BUDGET_IN_BODIES: usize = 8;
 /// Reading one body takes up to this many times its size. One is read at a time.
 const PARSING_IN_BODIES: usize = 12;
 
@@ -23,20 +23,21 @@ pub struct Card {
 #[derive(Clone, Default)]
 pub struct Access {
     pub api_key: Option<String>,
-    /// The web pages that may call, or `*`.
+    /// The origins that CORS allows, or `*`.
     pub origins: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// Requests that may wait for the engine.
+    /// How many requests may wait for the engine.
     pub queue: usize,
     pub body_bytes: usize,
-    /// The longest silence in a response.
+    /// How long a response may stay silent before a keep-alive is sent.
     pub keep_alive: Duration,
-    /// For a client to send its headers, to send its body, or to read anything at all.
+    /// How long a client may take to send its headers, to send its body, or to read anything at
+    /// all.
     pub client_timeout: Duration,
-    /// For accepted requests to finish once the server is told to stop.
+    /// How long accepted requests get to finish once the server is told to stop.
     pub grace: Duration,
 }
 
@@ -44,11 +45,11 @@ impl Limits {
     /// Bytes to set aside for the server.
     pub fn memory(&self) -> u64 {
         let parsing = PARSING_IN_BODIES * self.body_bytes;
-        (self.room() + parsing + self.connections() * 2 * BUFFER_BYTES) as u64
+        (self.body_budget() + parsing + self.connections() * 2 * BUFFER_BYTES) as u64
     }
 
-    pub(crate) fn room(&self) -> usize {
-        ROOM_IN_BODIES * self.body_bytes
+    pub(crate) fn body_budget(&self) -> usize {
+        BUDGET_IN_BODIES * self.body_bytes
     }
 
     pub(crate) fn connections(&self) -> usize {

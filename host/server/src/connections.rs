@@ -16,18 +16,18 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::config::BUFFER_BYTES;
-use crate::state::Server;
+use crate::state::ServerState;
 use crate::write_timeout::WriteTimeout;
 use crate::{Limits, routes};
 
 const POLL: Duration = Duration::from_millis(50);
-/// For telling the clients that are left that the server is going.
-const FAREWELL: Duration = Duration::from_secs(2);
+/// How long open connections get to receive the error that says the server is shutting down.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Returns once `should_stop` or a closed queue has said so, and the connections have ended.
 pub async fn run(
     listener: std::net::TcpListener,
-    server: &Arc<Server>,
+    server: &Arc<ServerState>,
     should_stop: &(dyn Fn() -> bool + Sync),
 ) -> io::Result<()> {
     listener.set_nonblocking(true)?;
@@ -40,7 +40,7 @@ pub async fn run(
             // Past the limit, clients wait in the system's backlog.
             accepted = listener.accept(), if open.len() < limits.connections() => match accepted {
                 Ok((stream, _)) => {
-                    open.spawn(converse(stream, router.clone(), limits, closed.clone()));
+                    open.spawn(serve_connection(stream, router.clone(), limits, closed.clone()));
                 }
                 Err(error) => {
                     tracing::info!("cannot accept a connection: {error}");
@@ -57,7 +57,7 @@ pub async fn run(
         join_within(limits.grace, &mut open).await;
         server.queue.close();
     }
-    join_within(FAREWELL, &mut open).await;
+    join_within(SHUTDOWN_TIMEOUT, &mut open).await;
     Ok(())
 }
 
@@ -65,7 +65,7 @@ async fn join_within(time: Duration, open: &mut JoinSet<()>) {
     let _ = timeout(time, async { while open.join_next().await.is_some() {} }).await;
 }
 
-async fn converse(
+async fn serve_connection(
     stream: TcpStream,
     router: Router,
     limits: Limits,

@@ -1,7 +1,8 @@
-//! Sending an answer, whole or as server-sent events, with signs of life while there is none.
+//! Sends an answer, whole or as server-sent events, with keep-alives while there is nothing to
+//! send.
 //!
-//! The response owns the ticket. So when a client leaves and hyper drops the one, the engine sees
-//! the other go.
+//! The response owns the request's handle. When a client disconnects, hyper drops the response, and
+//! that cancels the request.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -14,22 +15,22 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::error::{Error, Result};
-use crate::queue::{Ending, Progress, Ticket};
-use crate::shapes::Envelope;
+use crate::queue::{Finish, Progress, RequestHandle};
+use crate::response::ResponseBuilder;
 
 const JSON: &str = "application/json";
 
 pub struct Reply {
-    envelope: Envelope,
-    ticket: Ticket,
+    builder: ResponseBuilder,
+    handle: RequestHandle,
     keep_alive: Duration,
-    /// Bytes of the text.
+    /// How many bytes of the text have been sent.
     sent: usize,
 }
 
 impl Reply {
-    pub fn new(envelope: Envelope, ticket: Ticket, keep_alive: Duration) -> Self {
-        Self { envelope, ticket, keep_alive, sent: 0 }
+    pub fn new(builder: ResponseBuilder, handle: RequestHandle, keep_alive: Duration) -> Self {
+        Self { builder, handle, keep_alive, sent: 0 }
     }
 
     /// A late answer is preceded by blank lines, which JSON allows. By then the status has been
@@ -50,7 +51,7 @@ impl Reply {
     }
 
     pub fn stream(self, usage: bool) -> Response {
-        let first = self.envelope.first_chunk().map(|chunk| chunk_event(chunk, usage));
+        let first = self.builder.first_chunk().map(|chunk| chunk_event(chunk, usage));
         let rest = stream::unfold(Some(self), move |reply| async move {
             let mut reply = reply?;
             let (events, over) = reply.wait_for_events(usage).await;
@@ -58,49 +59,49 @@ impl Reply {
         });
         let body = Body::from_stream(stream::iter(first).chain(rest).map(Ok::<_, Infallible>));
         let headers = [(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache")];
-        // nginx would hold the events back without the last.
+        // Without `x-accel-buffering`, nginx would buffer the events.
         (headers, [("x-accel-buffering", "no")], body).into_response()
     }
 
     async fn wait_for_whole(&mut self) -> Option<Result<String>> {
-        let (text, ending) = self.wait(|progress| progress.ending.is_some()).await?;
-        Some(ending?.map(|ending| self.envelope.whole(&text, &ending).to_string()))
+        let (text, finish) = self.wait(|progress| progress.finish.is_some()).await?;
+        Some(finish?.map(|finish| self.builder.whole(&text, &finish).to_string()))
     }
 
-    /// Also says whether they are the last.
+    /// The next server-sent events, and whether they are the last.
     async fn wait_for_events(&mut self, usage: bool) -> (String, bool) {
         let sent = self.sent;
-        let has_news = move |it: &Progress| it.text.len() > sent || it.ending.is_some();
-        let Some((text, ending)) = self.wait(has_news).await else {
+        let has_update = move |it: &Progress| it.text.len() > sent || it.finish.is_some();
+        let Some((text, finish)) = self.wait(has_update).await else {
             return (": keep-alive\n\n".to_owned(), false);
         };
         let mut events = String::new();
         if !text.is_empty() {
-            events += &chunk_event(self.envelope.text_chunk(&text), usage);
+            events += &chunk_event(self.builder.text_chunk(&text), usage);
         }
-        match &ending {
+        match &finish {
             None => {}
             Some(Err(error)) => events += &event(error.to_json()),
-            Some(Ok(ending)) => {
-                events += &chunk_event(self.envelope.last_chunk(ending), usage);
-                events.extend(usage.then(|| event(self.envelope.usage_chunk(ending))));
+            Some(Ok(finish)) => {
+                events += &chunk_event(self.builder.last_chunk(finish), usage);
+                events.extend(usage.then(|| event(self.builder.usage_chunk(finish))));
                 events += &event("[DONE]");
             }
         }
-        (events, ending.is_some())
+        (events, finish.is_some())
     }
 
-    /// The text not yet sent and the ending so far, or none when a keep-alive is due.
+    /// The text not yet sent, and the finish if it has come; none when a keep-alive is due.
     async fn wait(
         &mut self,
         is_ready: impl FnMut(&Progress) -> bool,
-    ) -> Option<(String, Option<Result<Ending>>)> {
-        let ready = timeout(self.keep_alive, self.ticket.progress.wait_for(is_ready)).await.ok()?;
+    ) -> Option<(String, Option<Result<Finish>>)> {
+        let ready = timeout(self.keep_alive, self.handle.progress.wait_for(is_ready)).await.ok()?;
         let Ok(progress) = ready else {
             return Some((String::new(), Some(Err(Error::internal("The engine has stopped.")))));
         };
         let from = std::mem::replace(&mut self.sent, progress.text.len());
-        Some((progress.text[from..].to_owned(), progress.ending.clone()))
+        Some((progress.text[from..].to_owned(), progress.finish.clone()))
     }
 }
 

@@ -12,8 +12,8 @@ mod metrics;
 mod model;
 mod queue;
 mod request;
+mod response;
 mod routes;
-mod shapes;
 mod state;
 mod stop;
 mod upload;
@@ -33,47 +33,47 @@ pub use model::{
 
 use metrics::Metrics;
 use queue::Queue;
-use state::Server;
-use upload::Room;
+use state::ServerState;
+use upload::BodyBudget;
 
 /// Answers clients until `should_stop`, which is polled, or until the engine cannot go on.
 pub fn serve(
     listener: TcpListener,
     config: Config,
     encoder: Box<dyn Encoder>,
-    engine: &mut dyn Executor,
+    executor: &mut dyn Executor,
     should_stop: &(dyn Fn() -> bool + Sync),
 ) -> Result<()> {
     ensure!(!config.card.names.is_empty(), "the model has no name");
     let metrics = Arc::new(Metrics::new());
-    let server = &Arc::new(Server {
+    let server = &Arc::new(ServerState {
         queue: Arc::new(Queue::new(config.limits.queue, metrics.clone())),
-        room: Room::new(config.limits.room()),
-        started: shapes::unix_time().as_secs(),
+        body_budget: BodyBudget::new(config.limits.body_budget()),
+        started: response::unix_time().as_secs(),
         config,
         encoder,
         metrics,
     });
-    let speak = move || {
-        let _closing = Closing(&server.queue);
+    let serve_http = move || {
+        let _closing = CloseOnDrop(&server.queue);
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_all().max_blocking_threads(1).build()?;
         runtime.block_on(connections::run(listener, server, should_stop))
     };
     thread::scope(|scope| {
-        let http = thread::Builder::new().name("http".into()).spawn_scoped(scope, speak)?;
-        let closing = Closing(&server.queue);
-        let worked = worker::work(server, engine);
+        let http = thread::Builder::new().name("http".into()).spawn_scoped(scope, serve_http)?;
+        let closing = CloseOnDrop(&server.queue);
+        let worked = worker::work(server, executor);
         drop(closing);
-        let spoke = http.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
-        worked.and(spoke.context("cannot serve HTTP"))
+        let served = http.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
+        worked.and(served.context("cannot serve HTTP"))
     })
 }
 
-/// However one thread ends, a closed queue ends the other.
-struct Closing<'a>(&'a Queue);
+/// Closes the queue however its thread ends, which makes the other thread end too.
+struct CloseOnDrop<'a>(&'a Queue);
 
-impl Drop for Closing<'_> {
+impl Drop for CloseOnDrop<'_> {
     fn drop(&mut self) {
         self.0.close();
     }

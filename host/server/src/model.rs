@@ -55,7 +55,7 @@ pub struct Settings {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub prompt: Prompt,
-    /// Not empty, and within the model's vocabulary and length.
+    /// The tokenized prompt. It is not empty, and fits the model's vocabulary and context.
     pub tokens: Vec<u32>,
     pub settings: Settings,
 }
@@ -64,7 +64,7 @@ pub struct Answer {
     pub tokens: Vec<u32>,
     /// Whether the model ended it, rather than a limit or the listener.
     pub complete: bool,
-    /// Those of the prompt that did not have to be computed.
+    /// How many of the prompt's tokens were in the KV cache already.
     pub cached_tokens: usize,
 }
 
@@ -97,6 +97,6 @@ pub struct PluginWork {
 pub struct Faults {
     pub plugin: String,
     pub role: String,
-    /// May be 0, which starts the series.
+    /// How many faults are new. A count of 0 makes the metric appear before the first fault.
     pub count: u64,
 }

@@ -8,17 +8,17 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 
 use crate::error::{Error, Result};
 use crate::metrics::Metrics;
-use crate::request::Order;
+use crate::request::ParsedRequest;
 
 /// An answer so far. The engine only appends to it, and so never waits for a client.
 #[derive(Default)]
 pub struct Progress {
     pub text: String,
-    pub ending: Option<Result<Ending>>,
+    pub finish: Option<Result<Finish>>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Ending {
+pub struct Finish {
     /// OpenAI's `finish_reason`.
     pub reason: &'static str,
     pub prompt_tokens: usize,
@@ -27,29 +27,29 @@ pub struct Ending {
 }
 
 pub struct Job {
-    pub order: Order,
+    pub parsed: ParsedRequest,
     pub arrived: Instant,
     /// Closed once the client has left.
     pub progress: watch::Sender<Progress>,
-    _room: OwnedSemaphorePermit,
+    _memory: OwnedSemaphorePermit,
 }
 
 impl Job {
-    pub fn end(&self, ending: Result<Ending>) {
-        self.progress.send_modify(|progress| progress.ending = Some(ending));
+    pub fn end(&self, finish: Result<Finish>) {
+        self.progress.send_modify(|progress| progress.finish = Some(finish));
     }
 }
 
-/// A client's hold on its request. Dropping it withdraws the request, waiting or running.
-pub struct Ticket {
+/// A client's handle on its request. Dropping it cancels the request, waiting or running.
+pub struct RequestHandle {
     pub progress: watch::Receiver<Progress>,
-    /// After `progress`, so that it finds that closed.
-    _sweep: Sweep,
+    /// Declared after `progress`, so that the channel is already closed when this is dropped.
+    _remove: RemoveOnDrop,
 }
 
-struct Sweep(Arc<Queue>);
+struct RemoveOnDrop(Arc<Queue>);
 
-impl Drop for Sweep {
+impl Drop for RemoveOnDrop {
     fn drop(&mut self) {
         self.0.remove_abandoned();
     }
@@ -73,8 +73,12 @@ impl Queue {
         Self { capacity, state: Mutex::default(), changed: Condvar::new(), metrics }
     }
 
-    /// `room` pays for the order's memory, until the engine is done with it.
-    pub fn submit(self: &Arc<Self>, order: Order, room: OwnedSemaphorePermit) -> Result<Ticket> {
+    /// `permit` accounts for the request's memory until the engine is done with it.
+    pub fn submit(
+        self: &Arc<Self>,
+        parsed: ParsedRequest,
+        permit: OwnedSemaphorePermit,
+    ) -> Result<RequestHandle> {
         let mut state = self.lock();
         if state.closed {
             return Err(Error::shutting_down());
@@ -84,15 +88,15 @@ impl Queue {
         }
         let (sender, progress) = watch::channel(Progress::default());
         let arrived = Instant::now();
-        state.waiting.push_back(Job { order, arrived, progress: sender, _room: room });
+        state.waiting.push_back(Job { parsed, arrived, progress: sender, _memory: permit });
         self.changed.notify_one();
-        Ok(Ticket { progress, _sweep: Sweep(self.clone()) })
+        Ok(RequestHandle { progress, _remove: RemoveOnDrop(self.clone()) })
     }
 
-    /// The oldest job, if there is one within `patience`.
-    pub fn next(&self, patience: Duration) -> Option<Job> {
+    /// The oldest job, if there is one within `timeout`.
+    pub fn next(&self, timeout: Duration) -> Option<Job> {
         let is_idle = |state: &mut State| state.waiting.is_empty() && !state.closed;
-        let waited = self.changed.wait_timeout_while(self.lock(), patience, is_idle);
+        let waited = self.changed.wait_timeout_while(self.lock(), timeout, is_idle);
         waited.unwrap_or_else(PoisonError::into_inner).0.waiting.pop_front()
     }
 

@@ -15,13 +15,13 @@ use serde_json::{Value, json};
 use crate::delivery::Reply;
 use crate::error::{Error, Result};
 use crate::request::{self, Delivery, Endpoint};
-use crate::shapes::Envelope;
-use crate::state::Server;
+use crate::response::ResponseBuilder;
+use crate::state::ServerState;
 use crate::{access, metrics, upload};
 
-type Shared = State<Arc<Server>>;
+type Shared = State<Arc<ServerState>>;
 
-pub fn router(server: &Arc<Server>) -> Router {
+pub fn router(server: &Arc<ServerState>) -> Router {
     let answering =
         |endpoint| post(move |server: Shared, request: Request| answer(server, endpoint, request));
     Router::new()
@@ -40,19 +40,20 @@ pub fn router(server: &Arc<Server>) -> Router {
 }
 
 async fn answer(State(server): Shared, endpoint: Endpoint, request: Request) -> Result<Response> {
-    let (body, mut room) = upload::read(request, &server.room, &server.config.limits).await?;
+    let (body, mut permit) =
+        upload::read(request, &server.body_budget, &server.config.limits).await?;
     let reader = server.clone();
     let parse = move || {
-        let order = request::parse(endpoint, &body, &reader.config.card, &*reader.encoder)?;
-        room.merge(reader.room.take(size_of_val(&order.request.tokens[..]))?);
-        Ok::<_, Error>((order, room))
+        let parsed = request::parse(endpoint, &body, &reader.config.card, &*reader.encoder)?;
+        permit.merge(reader.body_budget.take(size_of_val(&parsed.request.tokens[..]))?);
+        Ok::<_, Error>((parsed, permit))
     };
-    let (order, room) = tokio::task::spawn_blocking(parse).await.map_err(Error::internal)??;
+    let (parsed, permit) = tokio::task::spawn_blocking(parse).await.map_err(Error::internal)??;
 
-    let delivery = order.delivery;
-    let ticket = server.queue.submit(order, room)?;
-    let envelope = Envelope::new(endpoint, &server.config.card.names[0]);
-    let reply = Reply::new(envelope, ticket, server.config.limits.keep_alive);
+    let delivery = parsed.delivery;
+    let handle = server.queue.submit(parsed, permit)?;
+    let builder = ResponseBuilder::new(endpoint, &server.config.card.names[0]);
+    let reply = Reply::new(builder, handle, server.config.limits.keep_alive);
     match delivery {
         Delivery::Whole => reply.whole().await,
         Delivery::Stream { usage } => Ok(reply.stream(usage)),
@@ -72,7 +73,7 @@ async fn show_model(
     request::check_model(&name, &server.config.card).map(|()| Json(model(&server)))
 }
 
-fn model(server: &Server) -> Value {
+fn model(server: &ServerState) -> Value {
     json!({
         "id": server.config.card.names[0],
         "object": "model",

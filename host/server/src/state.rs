@@ -2,16 +2,16 @@ use std::sync::Arc;
 
 use crate::metrics::Metrics;
 use crate::queue::Queue;
-use crate::upload::Room;
+use crate::upload::BodyBudget;
 use crate::{Config, Encoder};
 
 /// What the threads share.
-pub struct Server {
+pub struct ServerState {
     pub config: Config,
     pub encoder: Box<dyn Encoder>,
     pub queue: Arc<Queue>,
-    pub room: Room,
+    pub body_budget: BodyBudget,
     pub metrics: Arc<Metrics>,
-    /// In seconds since 1970.
+    /// When the server started, in seconds since 1970.
     pub started: u64,
 }

@@ -5,7 +5,7 @@
 /// The string that ends first wins, and of those the longest. So what gets through does not depend
 /// on how the text was cut into pieces.
 pub struct StopFilter<'a> {
-    /// None is empty.
+    /// None of these strings is empty.
     stops: &'a [String],
     held: String,
     stopped: bool,
@@ -33,8 +33,8 @@ impl<'a> StopFilter<'a> {
             return text;
         }
         let begins_a_stop = |at: &usize| self.stops.iter().any(|it| it.starts_with(&text[*at..]));
-        let doubtful = text.char_indices().map(|(at, _)| at).find(begins_a_stop);
-        self.held = text.split_off(doubtful.unwrap_or(text.len()));
+        let partial_stop = text.char_indices().map(|(at, _)| at).find(begins_a_stop);
+        self.held = text.split_off(partial_stop.unwrap_or(text.len()));
         text
     }
 

@@ -13,11 +13,11 @@ use tokio::time::timeout;
 use crate::Limits;
 use crate::error::{Error, Result};
 
-/// The bytes that requests may hold between them. A body pays as it arrives, so a client that is
-/// slow to send keeps no more from the others than it has sent.
-pub struct Room(Arc<Semaphore>);
+/// The bytes that all requests together may hold. A body is counted as it arrives, so a slow client
+/// takes no more of the budget than it has sent.
+pub struct BodyBudget(Arc<Semaphore>);
 
-impl Room {
+impl BodyBudget {
     pub fn new(bytes: usize) -> Self {
         Self(Arc::new(Semaphore::new(bytes)))
     }
@@ -30,7 +30,7 @@ impl Room {
 
 pub async fn read(
     request: Request,
-    room: &Room,
+    body_budget: &BodyBudget,
     limits: &Limits,
 ) -> Result<(Vec<u8>, OwnedSemaphorePermit)> {
     let too_large = || {
@@ -42,7 +42,7 @@ pub async fn read(
     }
     let mut chunks = request.into_body().into_data_stream();
     let collect = async {
-        let (mut bytes, mut paid) = (Vec::new(), room.take(0)?);
+        let (mut bytes, mut permit) = (Vec::new(), body_budget.take(0)?);
         while let Some(chunk) = chunks.next().await {
             let chunk = chunk.map_err(|error| {
                 let message = format!("The body could not be read: {error}.");
@@ -51,10 +51,10 @@ pub async fn read(
             if bytes.len() + chunk.len() > limits.body_bytes {
                 return Err(too_large());
             }
-            paid.merge(room.take(chunk.len())?);
+            permit.merge(body_budget.take(chunk.len())?);
             bytes.extend_from_slice(&chunk);
         }
-        Ok((bytes, paid))
+        Ok((bytes, permit))
     };
     let outcome = timeout(limits.client_timeout, collect).await.map_err(|_| {
         let message = format!("The body did not arrive within {:?}.", limits.client_timeout);

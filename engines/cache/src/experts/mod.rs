@@ -54,7 +54,7 @@ pub struct Settings {
     pub slots: usize,
     pub expert_bytes: u64,
     pub guesses_per_layer: usize,
-    /// Read guesses however unlikely.
+    /// Whether to prefetch every guess, however low its score.
     pub eager_guesses: bool,
     /// Whether a plugin's fault is an error, rather than a warning and a fallback.
     pub strict: bool,
@@ -62,10 +62,11 @@ pub struct Settings {
 
 /// Fills slots: from a disk, or from a model of one.
 pub trait Loader {
-    /// Starts a read. It follows any earlier read into the slot, and a guess yields to the rest.
+    /// Starts reading an expert into a slot, after any earlier read into that slot. A `guess` is a
+    /// prefetch, which waits for the reads that are needed now.
     fn load(&mut self, slot: Slot, layer: usize, expert: usize, guess: bool);
 
-    /// A guess is needed now. Returns whether its read has yet to finish.
+    /// Turns a prefetch into a read that is needed now. Returns whether it has yet to finish.
     fn promote(&mut self, slot: Slot) -> bool;
 
     /// Withdraws a guess if its read has not begun, and returns whether it did.
@@ -82,12 +83,13 @@ pub struct Lease {
     pub slot: Slot,
 }
 
-/// A slot that stays pinned until its layer is routed, lest one guess evict a better one.
+/// A guessed expert's slot. It stays pinned until its layer is routed, so that a worse guess cannot
+/// evict it.
 #[derive(Clone, Copy)]
-struct Hold {
+struct PinnedGuess {
     expert: usize,
     slot: Slot,
-    /// Read on the guess, rather than found resident.
+    /// Whether the expert was prefetched, rather than found resident.
     fetched: bool,
 }
 
@@ -101,7 +103,7 @@ pub struct ExpertCache {
     faults: Faults,
     stats: CacheStats,
     /// For each layer, the slots pinned on a guess.
-    holds: Vec<Vec<Hold>>,
+    pinned_guesses: Vec<Vec<PinnedGuess>>,
     arrivals: Vec<Arrival>,
 
     layer: usize,
@@ -121,7 +123,7 @@ impl ExpertCache {
 
     /// The same for one rank, whose experts may be all of a token's picks.
     pub fn least_slots_for(shard: ExpertShard, model: ModelShape, pooling: Pooling) -> usize {
-        most_picks(shard, model) * pools(model, pooling)
+        max_picks(shard, model) * pools(model, pooling)
     }
 
     pub fn new(settings: Settings, plugins: Plugins) -> Result<Self> {
@@ -138,7 +140,7 @@ impl ExpertCache {
         ensure!(ranks <= experts, "{ranks} ranks cannot share {experts} experts");
         let capacity = settings.slots.min(layers * shard.count(experts)) / pools;
         ensure!(
-            capacity >= most_picks(shard, model),
+            capacity >= max_picks(shard, model),
             "a capacity of {capacity} is below the minimum: each token needs its top {} experts",
             model.top_k
         );
@@ -153,7 +155,7 @@ impl ExpertCache {
             guesses: Guesses::new(plugins.predictor, model, settings.guesses_per_layer, shard)?,
             faults: Faults::new(settings.strict),
             stats: CacheStats::default(),
-            holds: (0..layers).map(|_| Vec::with_capacity(experts)).collect(),
+            pinned_guesses: (0..layers).map(|_| Vec::with_capacity(experts)).collect(),
             arrivals: Vec::with_capacity(experts),
             layer: 0,
             recency: vec![0; experts],
@@ -221,7 +223,7 @@ impl ExpertCache {
         lookups.hits += self.leases.len() as u64;
         lookups.misses += self.waiting.len() as u64;
 
-        self.judge_guesses(phase, loader);
+        self.score_guesses(phase, loader);
         self.admit_waiting(routing, loader)
     }
 
@@ -250,10 +252,10 @@ impl ExpertCache {
         }
     }
 
-    /// Between steps, gives up one slot of the largest pool; none at the minimum.
+    /// Between steps, takes one slot from the largest pool. Returns none if no pool can spare one.
     pub fn shrink(&mut self, loader: &mut dyn Loader) -> Result<Option<Slot>, Fault> {
         let largest = (0..self.slots.pools()).max_by_key(|&pool| self.slots.capacity(pool));
-        let least = most_picks(self.shard, self.settings.model);
+        let least = max_picks(self.shard, self.settings.model);
         let Some(pool) = largest.filter(|&pool| self.slots.capacity(pool) > least) else {
             return Ok(None);
         };
@@ -264,7 +266,8 @@ impl ExpertCache {
         Ok(Some(self.slots.retire(pool)))
     }
 
-    /// Between steps, gives the smallest pool back a slot, empty; none at the first capacity.
+    /// Between steps, gives an empty slot back to the smallest pool. Returns none if that pool has
+    /// all of its slots.
     pub fn grow(&mut self) -> Option<Slot> {
         let smallest = (0..self.slots.pools()).min_by_key(|&pool| self.slots.capacity(pool))?;
         self.slots.reinstate(smallest)
@@ -306,7 +309,7 @@ impl ExpertCache {
 
     /// Steps the policy, evicting for those of `self.arrivals` that free slots do not cover.
     fn make_room(&mut self, pool: usize, routing: &dyn Routing) -> Result<(), Fault> {
-        let homeless = &self.arrivals[self.slots.free(pool).min(self.arrivals.len())..];
+        let without_slot = &self.arrivals[self.slots.free(pool).min(self.arrivals.len())..];
         let view = View {
             slots: &self.slots,
             directory: &self.directory,
@@ -315,7 +318,7 @@ impl ExpertCache {
             expert_bytes: self.settings.expert_bytes,
         };
         let victims =
-            self.evictor.step(&self.slots, pool, homeless, &view, routing, &mut self.faults)?;
+            self.evictor.step(&self.slots, pool, without_slot, &view, routing, &mut self.faults)?;
         self.slots.clear_events(pool);
         self.stats.evictions += victims.len() as u64;
         for &victim in victims {
@@ -348,7 +351,7 @@ impl ExpertCache {
 }
 
 /// How many of one token's picks can fall to a rank.
-fn most_picks(shard: ExpertShard, model: ModelShape) -> usize {
+fn max_picks(shard: ExpertShard, model: ModelShape) -> usize {
     shard.count(model.experts as usize).min(model.top_k as usize)
 }
 

@@ -1,11 +1,13 @@
-//! Turns guesses into reads, and settles them when their layer is routed.
+//! Prefetches the experts that the predictor guessed, and scores each guess once its layer is
+//! routed.
 
 use titan_hooks::{Arrival, EventKind, Fault, Routing};
 
-use super::{ExpertCache, Hold, Loader, Phase, Pooling};
+use super::{ExpertCache, Loader, Phase, PinnedGuess, Pooling};
 
-/// A wrong guess costs a whole read, and a right one saves only part of one.
-const LEAST_SCORE: f32 = 0.7;
+/// Guesses with a lower score are not prefetched. A wrong one costs a whole read, and a right one
+/// saves only part of one.
+const MIN_PREFETCH_SCORE: f32 = 0.7;
 
 impl ExpertCache {
     /// Asks the predictor, once a token is chosen and after each `route`, and starts reading as
@@ -24,7 +26,7 @@ impl ExpertCache {
             return Ok(());
         }
         let mut wanted = loader.guesses_wanted();
-        let layers = self.holds.len();
+        let layers = self.pinned_guesses.len();
         let soonest = routing.layer().map_or(0, |layer| layer as usize + 1);
         for layer in (soonest..soonest + layers).map(|layer| layer % layers) {
             if wanted == 0 {
@@ -46,7 +48,7 @@ impl ExpertCache {
             return Ok(0);
         }
         let pool = self.pool_of(layer);
-        let mut spare = self.spare_for_holds(pool);
+        let mut spare = self.slots_for_guesses(pool);
         self.arrivals.clear();
         for rank in 0..self.guesses.standing[layer].len() {
             if spare == 0 {
@@ -63,7 +65,7 @@ impl ExpertCache {
                 && !self.slots.is_pinned(slot)
             {
                 self.slots.pin(slot);
-                self.holds[layer].push(Hold { expert, slot, fetched: false });
+                self.pinned_guesses[layer].push(PinnedGuess { expert, slot, fetched: false });
                 spare -= 1;
             }
         }
@@ -77,14 +79,15 @@ impl ExpertCache {
             let Some(key) = self.arrivals[index].key else { continue };
             let expert = (key - first_key) as usize;
             let slot = self.install(layer, expert, EventKind::Prefetch, loader);
-            self.holds[layer].push(Hold { expert, slot, fetched: true });
+            self.pinned_guesses[layer].push(PinnedGuess { expert, slot, fetched: true });
         }
         self.stats.prefetch.issued += issued as u64;
         Ok(issued)
     }
 
     fn is_likely(&self, layer: usize, rank: usize) -> bool {
-        self.settings.eager_guesses || self.guesses.standing[layer][rank].guess.score >= LEAST_SCORE
+        self.settings.eager_guesses
+            || self.guesses.standing[layer][rank].guess.score >= MIN_PREFETCH_SCORE
     }
 
     fn needs_read(&self, layer: usize, rank: usize) -> bool {
@@ -95,7 +98,7 @@ impl ExpertCache {
     }
 
     /// A shared pool keeps room for the picks of the layers that run before the one guessed.
-    fn spare_for_holds(&self, pool: usize) -> usize {
+    fn slots_for_guesses(&self, pool: usize) -> usize {
         let room = self.slots.room(pool);
         match self.settings.pooling {
             Pooling::Layer => room,
@@ -107,13 +110,14 @@ impl ExpertCache {
     }
 
     /// Scores the guesses for the layer just routed, and lets go of their slots.
-    pub(super) fn judge_guesses(&mut self, phase: Phase, loader: &mut dyn Loader) {
-        let (stats, holds) = (&mut self.stats.prefetch, &self.holds[self.layer]);
+    pub(super) fn score_guesses(&mut self, phase: Phase, loader: &mut dyn Loader) {
+        let (stats, pinned_guesses) = (&mut self.stats.prefetch, &self.pinned_guesses[self.layer]);
         for standing in self.guesses.standing[self.layer].drain(..) {
             // A guess that was left over from decoding says nothing about a prompt.
             if phase == Phase::Decode {
                 let expert = standing.guess.expert as usize;
-                let fetched = holds.iter().any(|hold| hold.fetched && hold.expert == expert);
+                let fetched =
+                    pinned_guesses.iter().any(|pinned| pinned.fetched && pinned.expert == expert);
                 let resident = self.directory.slot(self.layer, expert).is_some();
                 stats.guessed += 1;
                 stats.correct += u64::from(self.recency[expert] > 0);
@@ -121,35 +125,35 @@ impl ExpertCache {
             }
         }
         // Worst guess first, so that it is the least recent.
-        while let Some(hold) = self.holds[self.layer].pop() {
-            self.end_hold(hold, self.recency[hold.expert] > 0, loader);
+        while let Some(pinned) = self.pinned_guesses[self.layer].pop() {
+            self.unpin_guess(pinned, self.recency[pinned.expert] > 0, loader);
         }
     }
 
     /// Withdraws every guess that stands.
     pub fn drop_guesses(&mut self, loader: &mut dyn Loader) {
-        for layer in 0..self.holds.len() {
+        for layer in 0..self.pinned_guesses.len() {
             self.guesses.standing[layer].clear();
-            while let Some(hold) = self.holds[layer].pop() {
-                self.end_hold(hold, false, loader);
+            while let Some(pinned) = self.pinned_guesses[layer].pop() {
+                self.unpin_guess(pinned, false, loader);
             }
         }
     }
 
-    fn end_hold(&mut self, hold: Hold, picked: bool, loader: &mut dyn Loader) {
+    fn unpin_guess(&mut self, pinned: PinnedGuess, picked: bool, loader: &mut dyn Loader) {
         let stats = &mut self.stats.prefetch;
-        if hold.fetched {
+        if pinned.fetched {
             if picked {
                 stats.used += 1;
-                stats.late += u64::from(loader.promote(hold.slot));
-            } else if loader.cancel(hold.slot) {
+                stats.late += u64::from(loader.promote(pinned.slot));
+            } else if loader.cancel(pinned.slot) {
                 stats.cancelled += 1;
-                self.directory.forget(self.slots.remove(hold.slot));
+                self.directory.forget(self.slots.remove(pinned.slot));
                 return;
             } else {
                 stats.wasted += 1;
             }
         }
-        self.slots.release(hold.slot);
+        self.slots.release(pinned.slot);
     }
 }

@@ -16,7 +16,7 @@ impl ExpertCache {
         assert!(self.leases.is_empty(), "the step is finished");
         let (model, pools) = (self.settings.model, self.slots.pools());
         // Pools that have shrunk may grow back, and a policy may size its tables by this.
-        let capacity = self.slots.first_capacity();
+        let capacity = self.slots.initial_capacity();
         let shape =
             CacheShape { pools: pools as u32, capacity: capacity as u32, model: Some(model) };
         let mut evictor = Evictor::new(plugins.policy, shape)?;
@@ -27,7 +27,7 @@ impl ExpertCache {
         guesses.begin_sequence(strict)?;
 
         self.drop_guesses(loader);
-        self.slots.retell();
+        self.slots.replay_events();
         self.evictor = evictor;
         self.guesses = guesses;
         Ok(())

@@ -1,8 +1,8 @@
-//! Which slot holds which expert, and what plugins may pull of that.
+//! Which slot holds which expert, and the view of that which plugins get.
 
 use titan_hooks::{CacheView, Guess, Residency, Routing};
 
-use crate::guesses::Standing;
+use crate::guesses::StandingGuess;
 use crate::slots::{Slot, Slots};
 
 pub(super) struct Directory {
@@ -44,7 +44,7 @@ impl Residency for Directory {
 pub(super) struct View<'a> {
     pub slots: &'a Slots,
     pub directory: &'a Directory,
-    pub standing: &'a [Vec<Standing>],
+    pub standing: &'a [Vec<StandingGuess>],
     pub routing: &'a dyn Routing,
     pub expert_bytes: u64,
 }

@@ -15,7 +15,7 @@ use crate::disk;
 use crate::progress::{Progress, track};
 
 const BUFFER_BYTES: usize = 1 << 20;
-/// Bounds the page cache that we hold.
+/// A download is flushed each time that it grows by this much, which bounds its page cache.
 const FLUSH_BYTES: u64 = 32 << 20;
 /// The pauses between attempts that bring no new bytes.
 const RETRY_PAUSES: [Duration; 3] =

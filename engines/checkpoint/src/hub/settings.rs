@@ -18,7 +18,7 @@ pub struct Hub {
     pub offline: bool,
     /// How long the server may stay silent.
     pub timeout: Duration,
-    /// Whether to obey `HTTPS_PROXY` and its kin.
+    /// Whether to obey `HTTPS_PROXY` and the other proxy variables.
     pub use_proxy: bool,
 }
 

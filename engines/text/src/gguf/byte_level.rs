@@ -1,4 +1,4 @@
-//! GPT-2's kind of tokenizer. A GGUF holds its merges, but only the name of its rule for words.
+//! Byte-level BPE, as in GPT-2. A GGUF holds its merges, but only the name of its pre-tokenizer.
 
 use anyhow::{Context, Result, anyhow, bail};
 use titan_checkpoint::GgufMetadata;

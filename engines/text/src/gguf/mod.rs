@@ -51,25 +51,25 @@ impl<'a> Vocabulary<'a> {
         let added = |(_, text, kind): (u32, &str, u32)| {
             AddedToken::from(text, kind != USER_DEFINED).normalized(false)
         };
-        let added: Vec<_> = self.marked_tokens().map(added).collect();
-        let (start, end) = (self.id("bos")?, self.id("eos")?);
+        let added: Vec<_> = self.added_tokens().map(added).collect();
+        let (bos, eos) = (self.id("bos")?, self.id("eos")?);
         let metadata = self.metadata;
-        let (mut tokenizer, starts_by_default) = match self.model.as_str() {
+        let (mut tokenizer, add_bos_by_default) = match self.model.as_str() {
             "gpt2" => byte_level::tokenizer(metadata, self.tokens)?,
             "llama" => (sentence_piece::tokenizer(metadata, self.tokens)?, true),
             other => bail!("the tokenizer {other:?} is not supported; gpt2 and llama are"),
         };
         tokenizer.add_tokens(added).map_err(|error| anyhow!(error))?;
 
-        let starts = metadata.get("tokenizer.ggml.add_bos_token")?.unwrap_or(starts_by_default);
-        let ends = metadata.get("tokenizer.ggml.add_eos_token")?.unwrap_or(false);
-        let frame = [start.filter(|_| starts), Some(TEXT), end.filter(|_| ends)];
+        let add_bos = metadata.get("tokenizer.ggml.add_bos_token")?.unwrap_or(add_bos_by_default);
+        let add_eos = metadata.get("tokenizer.ggml.add_eos_token")?.unwrap_or(false);
+        let frame = [bos.filter(|_| add_bos), Some(TEXT), eos.filter(|_| add_eos)];
         Ok((tokenizer, frame.into_iter().flatten().collect()))
     }
 
     pub fn stop_tokens(&self) -> Result<Vec<u32>> {
         let named = [self.id("eos")?, self.id("eot")?, self.id("eom")?];
-        let known = self.marked_tokens().filter(|(_, text, _)| END_TOKENS.contains(text));
+        let known = self.added_tokens().filter(|(_, text, _)| END_TOKENS.contains(text));
         Ok(named.into_iter().flatten().chain(known.map(|(id, ..)| id)).collect())
     }
 
@@ -84,7 +84,7 @@ impl<'a> Vocabulary<'a> {
     }
 
     /// The id, text and type of each token that is matched whole, before any other splitting.
-    fn marked_tokens(&self) -> impl Iterator<Item = (u32, &str, u32)> {
+    fn added_tokens(&self) -> impl Iterator<Item = (u32, &str, u32)> {
         let all = (0..).zip(&self.tokens).zip(&self.types);
         all.map(|((id, text), &kind)| (id, text.as_str(), kind))
             .filter(|&(.., kind)| matches!(kind, UNKNOWN | CONTROL | USER_DEFINED))

@@ -1,4 +1,4 @@
-//! The edge cases of each role. The first that a plugin takes is the one that is measured.
+//! The edge cases of each role. A plugin's cost is measured on the first one that it accepts.
 
 use titan_cache::Pooling::Global;
 use titan_hooks::{ModelShape, Role};
@@ -68,7 +68,7 @@ fn of_experts(model: ModelShape, base: ModelShape) -> Vec<Case> {
 }
 
 fn of_policies(base: Experts) -> Vec<Case> {
-    let guessed = Experts { partner: Partner::Awkward, ..base };
+    let guessed = Experts { partner: Partner::Adversarial, ..base };
     vec![
         case("one pool of top-k slots", base.pooled(Global).with_fewest_slots()),
         case("a preloaded cache", Experts { preloads: true, ..base }),
@@ -88,7 +88,7 @@ fn of_predictors(base: Experts) -> Vec<Case> {
     vec![
         case("one guess per layer", base.with_guesses_per_layer(1)),
         case("a guess for every expert", base.with_guesses_per_layer(usize::MAX)),
-        case("guesses declined", Experts { partner: Partner::Awkward, ..base }),
+        case("guesses declined", Experts { partner: Partner::Adversarial, ..base }),
         case("guesses cancelled", Experts { disk: Disk::Slow, ..base }),
     ]
 }

@@ -36,17 +36,17 @@ pub fn independent_sequences(subject: &dyn Subject) -> Result<Verdict> {
 /// Compares the answers for the last text, at both stages, with and without a model.
 fn compare(
     subject: &dyn Subject,
-    honest: Text<'_>,
-    honestly: &str,
+    baseline: Text<'_>,
+    baseline_name: &str,
     variants: &[(&str, Text<'_>)],
     hint: &str,
 ) -> Result<Verdict> {
     for (stage, has_model) in [(0, true), (1, true), (0, false)] {
-        let honest = Text { stage, has_model, ..honest };
-        if honest.missing_signal(subject.needs()).is_some() {
+        let baseline = Text { stage, has_model, ..baseline };
+        if baseline.missing_signal(subject.needs()).is_some() {
             continue;
         }
-        let expected = match answers(subject, honest) {
+        let expected = match answers(subject, baseline) {
             Err(error) if error.is::<Refusal>() => continue,
             expected => expected?,
         };
@@ -57,7 +57,7 @@ fn compare(
                 let model = if has_model { "" } else { ", without a model," };
                 let (a, b) = (show(a), show(b));
                 bail!(
-                    "offset {offset} of stage {stage}{model} {a} {honestly}, but {b} {how}\n{hint}"
+                    "offset {offset} of stage {stage}{model} {a} {baseline_name}, but {b} {how}\n{hint}"
                 );
             }
         }

@@ -34,7 +34,7 @@ pub struct Cost {
     pub fuel_per_call: f64,
     pub seconds_per_unit: f64,
     pub fuel_per_unit: f64,
-    /// At the end, which is also the most.
+    /// Its memory at the end of the run. That is also the peak, since it never shrinks.
     pub memory_bytes: usize,
     pub memory_growth_per_call: f64,
 }

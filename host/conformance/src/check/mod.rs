@@ -11,13 +11,13 @@ use itertools::Itertools;
 use titan_hooks::{ModelShape, Refusal, Role};
 
 use crate::journal::{Journal, Precision};
-use crate::scenario::{Experts, Scenario, Stage};
+use crate::scenario::{Experts, Harness, Scenario};
 use crate::{Running, Subject};
 use cases::{Case, SMALL_MODEL};
 
 pub use finding::{Cost, Finding, Verdict};
 
-/// In all layers together, and likewise the longest hidden state.
+/// The most experts in all layers together, and also the largest hidden size.
 const MAX_MODEL_SIZE: u64 = 1 << 20;
 
 /// Reports each finding as it is made. A role's checks end at its first failure.
@@ -38,19 +38,19 @@ pub fn check(
     );
     for &role in subject.roles() {
         let mut report = |check, verdict| report(Finding { role, check, verdict });
-        Examiner { subject, role }.examine(model, &mut report)?;
+        Checker { subject, role }.check_role(model, &mut report)?;
     }
     Ok(())
 }
 
 #[derive(Clone, Copy)]
-struct Examiner<'a> {
+struct Checker<'a> {
     subject: &'a dyn Subject,
     role: Role,
 }
 
-/// A scenario played to its end.
-struct Played {
+/// The instance that ran a scenario to its end, and the journal of its answers.
+struct FinishedRun {
     instance: Box<dyn Running>,
     lines: Vec<String>,
 }
@@ -59,23 +59,23 @@ fn verdict(outcome: Result<Verdict>) -> Verdict {
     outcome.unwrap_or_else(|error| Verdict::Fail(format!("{error:#}")))
 }
 
-impl Examiner<'_> {
-    fn examine(
+impl Checker<'_> {
+    fn check_role(
         self,
         model: ModelShape,
         report: &mut dyn FnMut(&'static str, Verdict) -> Result<()>,
     ) -> Result<()> {
         let base = if self.refuses_small_models() { model } else { SMALL_MODEL };
-        let mut taken = Vec::new();
+        let mut accepted = Vec::new();
         for case in cases::of(self.role, self.subject.roles(), model, base) {
             if let Some(need) = case.scenario.missing_signal(self.subject.needs()) {
                 report(case.name, Verdict::Skipped(format!("it needs `{need}`")))?;
                 continue;
             }
-            match self.play(&*case.scenario, &|_| Ok(())) {
-                Ok(Played { lines, .. }) => {
+            match self.run(&*case.scenario, &|_| Ok(())) {
+                Ok(FinishedRun { lines, .. }) => {
                     report(case.name, Verdict::Pass)?;
-                    taken.push((case, lines));
+                    accepted.push((case, lines));
                 }
                 Err(error) => match error.downcast::<Refusal>() {
                     Ok(refusal) => report(case.name, Verdict::Refused(refusal.0))?,
@@ -83,14 +83,14 @@ impl Examiner<'_> {
                 },
             }
         }
-        let Some((usual, _)) = taken.first() else {
+        let Some((usual, _)) = accepted.first() else {
             let cause = "no case both offers what it needs and is accepted by its `init`";
             return report("runs at all", Verdict::Fail(cause.to_owned()));
         };
 
         let is_chunker = self.role == Role::Chunker;
         let checks: [(_, _, &dyn Fn() -> Result<Verdict>); 5] = [
-            ("determinism", true, &|| self.determinism(&taken)),
+            ("determinism", true, &|| self.determinism(&accepted)),
             ("no peeking ahead", is_chunker, &|| causality::no_peeking(self.subject)),
             ("independent sequences", is_chunker, &|| {
                 causality::independent_sequences(self.subject)
@@ -107,30 +107,31 @@ impl Examiner<'_> {
         Ok(())
     }
 
-    /// A plugin that is made for one model meets the edge cases on that model.
+    /// Whether the plugin is made for one model, in which case the edge cases run on that model's
+    /// shape.
     fn refuses_small_models(self) -> bool {
         let idle = Experts { sequences: &[], ..Experts::new(SMALL_MODEL) };
         self.role != Role::Chunker
-            && self.play(&idle, &|_| Ok(())).is_err_and(|error| error.is::<Refusal>())
+            && self.run(&idle, &|_| Ok(())).is_err_and(|error| error.is::<Refusal>())
     }
 
-    /// Plays to a fresh instance, and calls `ready` after its `init`.
-    fn play(
+    /// Runs a scenario on a fresh instance, and calls `ready` after its `init`.
+    fn run(
         self,
         scenario: &dyn Scenario,
         ready: &dyn Fn(&dyn Running) -> Result<()>,
-    ) -> Result<Played> {
+    ) -> Result<FinishedRun> {
         let signals = &scenario.signals(self.subject.needs());
         let (instance, journal) = (self.subject.start(signals)?, &Journal::new(Precision::Exact));
         let ready = &|| ready(&*instance);
-        let stage = Stage { instance: &*instance, role: self.role, signals, journal, ready };
-        scenario.play(&stage).map_err(|error| journal.locate(error))?;
-        Ok(Played { instance, lines: journal.take_lines() })
+        let harness = Harness { instance: &*instance, role: self.role, signals, journal, ready };
+        scenario.run(&harness).map_err(|error| journal.locate(error))?;
+        Ok(FinishedRun { instance, lines: journal.take_lines() })
     }
 
-    fn determinism(self, taken: &[(Case, Vec<String>)]) -> Result<Verdict> {
-        for (Case { name, scenario }, first) in taken {
-            let second = self.play(&**scenario, &|_| Ok(())).context(*name)?.lines;
+    fn determinism(self, accepted: &[(Case, Vec<String>)]) -> Result<Verdict> {
+        for (Case { name, scenario }, first) in accepted {
+            let second = self.run(&**scenario, &|_| Ok(())).context(*name)?.lines;
             let mut pairs = first.iter().zip_longest(&second).map(|pair| pair.left_and_right());
             if let Some((a, b)) = pairs.find(|(a, b)| a != b) {
                 let [a, b] = [a, b].map(|line| line.map_or("nothing more", String::as_str));
@@ -141,9 +142,9 @@ impl Examiner<'_> {
     }
 
     fn round_trip(self, case: &Case) -> Result<Verdict> {
-        let trained = self.play(&*case.scenario, &|_| Ok(()))?.instance;
+        let trained = self.run(&*case.scenario, &|_| Ok(()))?.instance;
         let saved = trained.save().context("`save` failed")?;
-        self.play(&*case.scenario, &|fresh| {
+        self.run(&*case.scenario, &|fresh| {
             fresh.load(&saved).context("`load` failed on what `save` returned")?;
             let again = fresh.save().context("`save` failed after `load`")?;
             ensure!(
@@ -160,11 +161,11 @@ impl Examiner<'_> {
 
     fn cost(self, Case { name, scenario }: &Case) -> Result<Verdict> {
         let after_init = Cell::default();
-        let played = self.play(&**scenario, &|instance| {
+        let finished = self.run(&**scenario, &|instance| {
             after_init.set(instance.spent());
             Ok(())
         })?;
-        let cost = Cost::new(name, scenario.size(), after_init.get(), played.instance.spent());
+        let cost = Cost::new(name, scenario.size(), after_init.get(), finished.instance.spent());
         Ok(Verdict::Measured(cost))
     }
 }

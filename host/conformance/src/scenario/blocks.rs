@@ -6,21 +6,21 @@ use anyhow::Result;
 use titan_cache::{Block, BlockCache, Slot};
 use titan_hooks::Signal;
 
-use super::{Scenario, Stage};
+use super::{Harness, Scenario};
 use crate::noise;
 
 const REQUESTS: usize = 80;
 const CONVERSATIONS: usize = 6;
-/// In a prompt. Its answer takes one more.
-const MOST_BLOCKS: usize = 5;
+/// The most blocks in a prompt. Its answer takes one more.
+const MAX_PROMPT_BLOCKS: usize = 5;
 /// The first request never ends, and two others run beside it.
-const AT_ONCE: usize = 3;
-const CAPACITY: usize = AT_ONCE * (MOST_BLOCKS + 1);
+const MAX_RUNNING: usize = 3;
+const CAPACITY: usize = MAX_RUNNING * (MAX_PROMPT_BLOCKS + 1);
 
 pub struct Blocks;
 
 fn prompt_blocks(request: usize) -> usize {
-    1 + noise::below(MOST_BLOCKS, [0, request])
+    1 + noise::below(MAX_PROMPT_BLOCKS, [0, request])
 }
 
 /// Every conversation starts with the same block.
@@ -76,16 +76,16 @@ impl Scenario for Blocks {
         (REQUESTS, "request")
     }
 
-    fn play(&self, stage: &Stage<'_>) -> Result<()> {
-        let policy = stage.journal.policy(stage.instance.policy()?);
+    fn run(&self, harness: &Harness<'_>) -> Result<()> {
+        let policy = harness.journal.policy(harness.instance.policy()?);
         let mut cache = BlockCache::new(policy, CAPACITY, 1 << 20)?;
-        (stage.ready)()?;
+        (harness.ready)()?;
         cache.begin_sequence()?;
         let mut running = VecDeque::new();
         for request in 0..REQUESTS {
-            stage.journal.at(format!("request {request}"));
+            harness.journal.at(format!("request {request}"));
             running.push_back((request, admit(&mut cache, request)?));
-            if running.len() == AT_ONCE
+            if running.len() == MAX_RUNNING
                 && let Some((request, held)) = running.remove(1)
             {
                 finish(&mut cache, request, held);

@@ -5,9 +5,9 @@ use titan_cache::{ExpertCache, Plugins, Pooling, Settings};
 use titan_hooks::{ModelShape, Role, Signal};
 
 use super::routes::{Routes, Sequence};
-use super::{Scenario, Stage};
+use super::{Harness, Scenario};
 use crate::driver::{self, Disk, Driver};
-use crate::partners::Echo;
+use crate::partners::RepeatPicks;
 
 const STEPS_TO_GROW_BACK: usize = 7;
 
@@ -17,7 +17,7 @@ pub enum Partner {
     /// Makes no guesses, or lets every guess in.
     Plain,
     /// Makes guesses, or declines them.
-    Awkward,
+    Adversarial,
     /// The instance under test.
     Itself,
 }
@@ -65,17 +65,19 @@ impl Experts {
         Self { settings: Settings { guesses_per_layer, ..self.settings }, ..self }
     }
 
-    fn plugins(&self, &Stage { instance, role, journal, .. }: &Stage<'_>) -> Result<Plugins> {
+    fn plugins(&self, &Harness { instance, role, journal, .. }: &Harness<'_>) -> Result<Plugins> {
         let is_tested = |other| role == other || self.partner == Partner::Itself;
-        let is_awkward = self.partner == Partner::Awkward;
+        let is_adversarial = self.partner == Partner::Adversarial;
         Ok(Plugins {
             policy: match is_tested(Role::Policy) {
                 true => journal.policy(instance.policy()?),
-                false => Box::new(titan_cache::StandIn::default().declining_guesses(is_awkward)),
+                false => {
+                    Box::new(titan_cache::StandIn::default().declining_guesses(is_adversarial))
+                }
             },
             predictor: match is_tested(Role::Predictor) {
                 true => Some(journal.predictor(instance.predictor()?)),
-                false if is_awkward => Some(Box::new(Echo::default())),
+                false if is_adversarial => Some(Box::new(RepeatPicks::default())),
                 false => None,
             },
         })
@@ -93,15 +95,15 @@ impl Scenario for Experts {
         (self.sequences.iter().map(tokens).sum(), "token")
     }
 
-    fn play(&self, stage: &Stage<'_>) -> Result<()> {
+    fn run(&self, harness: &Harness<'_>) -> Result<()> {
         let Settings { model, slots, pooling, .. } = self.settings;
         let mut driver =
-            Driver::new(self.settings, self.plugins(stage)?, self.disk, stage.journal)?;
-        (stage.ready)()?;
+            Driver::new(self.settings, self.plugins(harness)?, self.disk, harness.journal)?;
+        (harness.ready)()?;
         if self.preloads {
             driver.preload();
         }
-        let routes = Routes::new(model, self.sequences, stage.signals);
+        let routes = Routes::new(model, self.sequences, harness.signals);
         let spare = if self.shrinks { slots - ExpertCache::least_slots(model, pooling) } else { 0 };
         for (index, step) in routes.steps.iter().enumerate() {
             driver.step(step.phase, |layer| routes.at(index, layer))?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use titan_cache::{KeyCache, KeyTrace};
 use titan_hooks::Signal;
 
-use super::{Scenario, Stage};
+use super::{Harness, Scenario};
 use crate::noise;
 
 const ACCESSES: usize = 300;
@@ -32,13 +32,13 @@ impl Scenario for Keys {
         (ACCESSES, "access")
     }
 
-    fn play(&self, stage: &Stage<'_>) -> Result<()> {
+    fn run(&self, harness: &Harness<'_>) -> Result<()> {
         let trace = KeyTrace::new((0..ACCESSES).map(key).collect())?;
-        let policy = stage.journal.policy(stage.instance.policy()?);
+        let policy = harness.journal.policy(harness.instance.policy()?);
         let mut cache = KeyCache::new(&trace, policy, self.capacity)?;
-        (stage.ready)()?;
+        (harness.ready)()?;
         for access in 0..ACCESSES {
-            stage.journal.at(format!("access {access}"));
+            harness.journal.at(format!("access {access}"));
             cache.replay(1)?;
         }
         Ok(())

@@ -30,11 +30,11 @@ pub trait Scenario {
     /// How much work it is, as a count and a noun.
     fn size(&self) -> (usize, &'static str);
 
-    fn play(&self, stage: &Stage<'_>) -> Result<()>;
+    fn run(&self, harness: &Harness<'_>) -> Result<()>;
 }
 
-/// The instance that a scenario is played to.
-pub struct Stage<'a> {
+/// The instance that a scenario runs on, and where its answers are recorded.
+pub struct Harness<'a> {
     pub instance: &'a dyn Running,
     pub role: Role,
     pub signals: &'a [Signal],

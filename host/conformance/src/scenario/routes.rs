@@ -59,7 +59,7 @@ impl<'a> Routes<'a> {
 
     /// A step once `layer` is routed, or before layer 0.
     pub fn at(&self, index: usize, layer: Option<u32>) -> impl Routing {
-        Moment { routes: self, index, step: &self.steps[index], layer }
+        StepRouting { routes: self, index, step: &self.steps[index], layer }
     }
 
     fn picks(&self, layer: u32, rows: &Range<usize>) -> &[u32] {
@@ -69,14 +69,14 @@ impl<'a> Routes<'a> {
     }
 }
 
-struct Moment<'a> {
+struct StepRouting<'a> {
     routes: &'a Routes<'a>,
     index: usize,
     step: &'a Step,
     layer: Option<u32>,
 }
 
-impl Moment<'_> {
+impl StepRouting<'_> {
     fn offers(&self, signal: Signal) -> bool {
         self.routes.signals.contains(&signal)
     }
@@ -90,7 +90,7 @@ impl Moment<'_> {
     }
 }
 
-impl Routing for Moment<'_> {
+impl Routing for StepRouting<'_> {
     fn position(&self) -> u32 {
         (self.step.rows.start - self.step.sequence.start) as u32
     }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use titan_hooks::{Chunker, Decision, Position, PositionView, Signal, StageShape, check_decisions};
 
-use super::{Scenario, Stage};
+use super::{Harness, Scenario};
 use crate::journal::Journal;
 use crate::noise;
 
@@ -16,7 +16,7 @@ pub type Answers = Vec<(usize, Decision)>;
 #[derive(Clone, Copy)]
 pub struct Text<'a> {
     pub texts: &'a [&'a [u8]],
-    /// How many of the texts take turns. The next ones then take their rows.
+    /// How many texts run interleaved. Later texts reuse their sequence numbers.
     pub rows: usize,
     /// How many positions each call has; the list repeats.
     pub batches: &'a [usize],
@@ -82,7 +82,7 @@ impl<'a> Text<'a> {
     }
 }
 
-/// That a chunk starts after `before`. It is sometimes exactly 0 or 1.
+/// The probability that a chunk starts after `before`. It is sometimes exactly 0 or 1.
 fn probability(before: &[u8]) -> f32 {
     let doubt = noise::below(8, [before.len()]) as f32 / 16.0;
     if before.last().is_some_and(u8::is_ascii_alphanumeric) { doubt } else { 1.0 - doubt }
@@ -171,12 +171,12 @@ impl Scenario for Text<'_> {
         (self.texts.iter().map(|text| text.len()).sum(), "byte")
     }
 
-    fn play(&self, stage: &Stage<'_>) -> Result<()> {
-        let (mut chunker, journal) = (stage.instance.chunker()?, stage.journal);
+    fn run(&self, harness: &Harness<'_>) -> Result<()> {
+        let (mut chunker, journal) = (harness.instance.chunker()?, harness.journal);
         self.init(&mut *chunker)?;
-        (stage.ready)()?;
+        (harness.ready)()?;
         for (text, answers) in
-            self.decide(&mut *chunker, stage.signals, journal)?.iter().enumerate()
+            self.decide(&mut *chunker, harness.signals, journal)?.iter().enumerate()
         {
             for (offset, Decision { weight, .. }) in answers.iter().filter(|it| it.1.starts_chunk) {
                 journal.at(format!("offset {offset} of text {text}"));

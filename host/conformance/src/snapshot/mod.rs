@@ -78,7 +78,7 @@ pub fn chunker(mut chunker: Box<dyn Chunker>, signals: &[Signal], text: &[u8]) -
         journal.at(format!("offset {offset}"));
         journal.answer(&format!("{verb} \"{}\"", escape(&text[offset..][..chunk.len()])));
     }
-    Ok(page(&journal))
+    Ok(to_text(&journal))
 }
 
 /// Letters of any script stay as they are. Unicode's tables change, so only a fixed set is escaped.
@@ -99,7 +99,7 @@ fn escape(bytes: &[u8]) -> String {
     text
 }
 
-fn page(journal: &Journal) -> String {
+fn to_text(journal: &Journal) -> String {
     journal.take_lines().into_iter().map(|line| line + "\n").collect()
 }
 
@@ -135,6 +135,6 @@ impl Replay<'_> {
             stepped.map_err(|error| journal.locate(error))?;
             left -= usize::from(phase == Phase::Decode);
         }
-        Ok(page(journal))
+        Ok(to_text(journal))
     }
 }

@@ -1,11 +1,11 @@
-//! The search for the highest load that a server bears.
+//! The search for the highest load that a server sustains.
 
 use anyhow::Result;
 
 /// The search ends when the ratio of the bracket's ends is below this.
-const CLOSE_ENOUGH: f64 = 1.01;
+const MAX_BRACKET_RATIO: f64 = 1.01;
 /// Below this, no sample differs from the next.
-const LEAST_RHO: f64 = f64::EPSILON / 4.0;
+const MIN_RHO: f64 = f64::EPSILON / 4.0;
 
 /// The highest `rho` found to pass, and the lowest above it found to fail.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,19 +21,19 @@ pub fn highest_load(mut passes: impl FnMut(f64) -> Result<bool>) -> Result<Brack
     let (mut low, mut fails) = (1.0_f64, None);
     while !passes(low)? {
         fails = Some(low);
-        if low < LEAST_RHO {
+        if low < MIN_RHO {
             return Ok(Bracket { passes: None, fails });
         }
         low = rounded(low / 2.0);
     }
-    while let Some(high) = fails.as_mut().filter(|high| **high >= CLOSE_ENOUGH * low) {
+    while let Some(high) = fails.as_mut().filter(|high| **high >= MAX_BRACKET_RATIO * low) {
         let middle = rounded(low.midpoint(*high));
         *(if passes(middle)? { &mut low } else { high }) = middle;
     }
     Ok(Bracket { passes: Some(low), fails })
 }
 
-/// To four digits, so that a table shows the very `rho` that was run.
+/// Rounds to four digits, so that a table shows exactly the `rho` that was run.
 fn rounded(rho: f64) -> f64 {
     format!("{rho:.3e}").parse().unwrap_or(rho)
 }

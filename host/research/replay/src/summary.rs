@@ -1,4 +1,4 @@
-//! The summary of a sweep, in the schema of the serving prototype, with our own fields added.
+//! The summary of a sweep, as JSON. Users' scripts read its fields, so none may be renamed.
 
 use serde_json::{Map, Value, json};
 

@@ -34,15 +34,15 @@ pub fn excerpt(text: &str) -> String {
 }
 
 impl<'a> Table<'a> {
-    /// The heading is the first line with the column `landmark`. Above it may be a title.
-    pub fn find(text: &'a str, landmark: &str) -> Option<Self> {
+    /// The heading is the first line with the column `required_column`. Above it may be a title.
+    pub fn find(text: &'a str, required_column: &str) -> Option<Self> {
         let mut start = 0;
         for (heading_line, line) in (1..).zip(text.split_inclusive(line_end(text))) {
             let uses = |delimiter: &u8| line.bytes().filter(|byte| byte == delimiter).count();
             let delimiter = b"\t;,".iter().copied().max_by_key(uses)?;
             let name = |field: &str| field.trim().trim_matches('"').trim().to_ascii_lowercase();
             let headings: Vec<_> = line.split(char::from(delimiter)).map(name).collect();
-            if headings.iter().any(|heading| heading == landmark) {
+            if headings.iter().any(|heading| heading == required_column) {
                 return Some(Self { text: &text[start..], heading_line, delimiter, headings });
             }
             start += line.len();

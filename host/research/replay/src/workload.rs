@@ -55,7 +55,7 @@ impl Trace {
         }
     }
 
-    /// Of what the sample holds, however the file spelled it.
+    /// The SHA-256 of the sample's requests, which does not depend on the file's format.
     pub fn sha256(&self, rho: f64) -> String {
         let mut hash = Sha256::new_with_prefix((self.block_tokens as u64).to_le_bytes());
         for row in self.kept(rho) {
@@ -69,7 +69,7 @@ impl Trace {
     }
 
     fn kept(&self, rho: f64) -> impl Iterator<Item = &Row> {
-        self.rows.iter().filter(move |row| lot(row.conversation) < rho)
+        self.rows.iter().filter(move |row| sample_position(row.conversation) < rho)
     }
 
     fn full_blocks(&self, row: &Row) -> &[u64] {
@@ -89,7 +89,7 @@ impl Workload {
 }
 
 /// A conversation's fixed place in [0, 1), by SplitMix64.
-fn lot(conversation: u64) -> f64 {
+fn sample_position(conversation: u64) -> f64 {
     let mut bits = conversation.wrapping_add(0x9e37_79b9_7f4a_7c15);
     bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);

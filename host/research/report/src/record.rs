@@ -5,7 +5,7 @@ use serde_json::Value;
 
 /// Far above any real count, and low enough that sums and products stay finite.
 const MAX_NUMBER: f64 = 1e20;
-/// The serving prototype's summaries have this instead of a kind.
+/// A serving summary from another tool has this `schema` and no `kind`.
 const SERVING_SCHEMA: &str = "frontier-code-trace-calibration-summary-v1";
 
 pub struct Record {
@@ -36,9 +36,9 @@ impl Record {
     }
 
     pub fn kind(&self) -> Option<&str> {
-        // The offload prototype's and mlx-lm's records have no kind.
+        // Records from other tools, such as mlx-lm's runs, have no `kind`, and are known by their
+        // fields.
         let is_run = || !self.get("gen_tps").is_null() || self.text("backend") == Some("mlx-lm");
-        // Nor have the byte-model prototype's.
         let is_batch = || self.text("workload").is_some() && !self.get("batch_size").is_null();
         self.text("kind")
             .or_else(|| is_run().then_some("run"))

@@ -43,7 +43,7 @@ impl Group<'_> {
         self.settings.get(key).unwrap_or(&Cell::Empty)
     }
 
-    /// Over the records that have a value.
+    /// The median among the records that have a value.
     pub fn median(&self, value: impl Fn(&Record) -> Option<f64>) -> Option<f64> {
         let mut values: Vec<_> = self.records.iter().filter_map(|record| value(record)).collect();
         values.sort_by(f64::total_cmp);
@@ -220,17 +220,21 @@ fn configure(design: &Design, block: &mut [Group]) -> String {
             _ => _ = varied.insert(key),
         }
     }
-    let mut twins = BTreeMap::<Vec<Cell>, Vec<&mut Group>>::new();
+    let mut lookalikes = BTreeMap::<Vec<Cell>, Vec<&mut Group>>::new();
     for group in block {
         let shown = design.factors.iter().map(|f| f.key).chain(varied.iter().map(|k| k.as_str()));
-        twins.entry(shown.map(|key| group.get(key).clone()).collect()).or_default().push(group);
+        lookalikes
+            .entry(shown.map(|key| group.get(key).clone()).collect())
+            .or_default()
+            .push(group);
     }
     // Groups that would look alike also show whatever else tells them apart.
-    for twins in twins.into_values() {
-        let differs = |key: &&String| twins.iter().any(|twin| twin.get(key) != twins[0].get(key));
+    for lookalikes in lookalikes.into_values() {
+        let differs =
+            |key: &&String| lookalikes.iter().any(|other| other.get(key) != lookalikes[0].get(key));
         let shown: Vec<_> =
             keys.iter().filter(|key| varied.contains(key) || differs(key)).collect();
-        for group in twins {
+        for group in lookalikes {
             let settings = shown.iter().filter_map(|&key| group.settings.get_key_value(key));
             group.configuration = join(settings.map(|(key, value)| assignment(key, value)));
         }

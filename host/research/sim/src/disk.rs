@@ -1,4 +1,4 @@
-//! A clock, and a disk that serves the engine's own queue against it.
+//! A simulated disk and clock, which serve the engine's own queue of reads.
 
 use std::collections::VecDeque;
 
@@ -9,9 +9,9 @@ use crate::Timing;
 pub(crate) struct Disk {
     timing: Timing,
     queue: ReadQueue,
-    /// In milliseconds, like the other times.
+    /// The simulated time, in milliseconds.
     pub now: f64,
-    /// Each with the time that it ends, soonest first.
+    /// The running reads, each with the time that it ends, soonest first.
     running: VecDeque<(f64, Slot)>,
     /// For each slot, its unfinished reads.
     pending: Vec<u32>,

@@ -1,18 +1,18 @@
-//! The wires between ranks.
+//! A model of the network between ranks.
 
 /// A switch, with the same full-duplex link to each rank.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Network {
     pub ranks: usize,
     pub gigabits_per_second: f64,
-    /// Of a message of no length, one way.
+    /// The time that an empty message takes, one way.
     pub latency_ms: f64,
 }
 
 impl Network {
     pub const ALONE: Self = Self { ranks: 1, gigabits_per_second: f64::INFINITY, latency_ms: 0.0 };
 
-    /// What Ethernet's frames leave of the rate for TCP's payload.
+    /// The share of an Ethernet frame that is TCP's payload.
     const PAYLOAD: f64 = 1448.0 / 1538.0;
 
     /// How long these bytes occupy a link.

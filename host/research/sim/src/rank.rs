@@ -16,7 +16,7 @@ pub(crate) struct Rank {
 }
 
 /// What a rank did in one layer.
-pub(crate) struct Turn {
+pub(crate) struct LayerCost {
     pub experts: u64,
     pub stall_ms: f64,
 }
@@ -39,20 +39,25 @@ impl Rank {
         wait
     }
 
-    /// From the routing to the last of its own experts.
-    pub fn run_layer(&mut self, layer: u32, phase: Phase, routing: &dyn Routing) -> Result<Turn> {
+    /// Simulates one layer, from its routing to the last of this rank's experts.
+    pub fn run_layer(
+        &mut self,
+        layer: u32,
+        phase: Phase,
+        routing: &dyn Routing,
+    ) -> Result<LayerCost> {
         self.cache.route(layer as usize, phase, routing, &mut self.disk)?;
         if phase == Phase::Decode {
             self.disk.compute(self.predict_ms);
             self.cache.predict(routing, &mut self.disk)?;
         }
-        let mut turn = Turn { experts: 0, stall_ms: 0.0 };
+        let mut cost = LayerCost { experts: 0, stall_ms: 0.0 };
         while !self.cache.batch().is_empty() {
-            turn.experts += self.cache.batch().len() as u64;
-            turn.stall_ms += self.compute_batch();
+            cost.experts += self.cache.batch().len() as u64;
+            cost.stall_ms += self.compute_batch();
             self.cache.finish_batch(routing, &mut self.disk)?;
         }
-        Ok(turn)
+        Ok(cost)
     }
 
     fn compute_batch(&mut self) -> f64 {

@@ -30,12 +30,12 @@ pub struct Totals {
     pub prompt_tokens: usize,
     pub decoded_tokens: usize,
     pub cache: CacheStats,
-    /// Of decoding alone, like the times.
+    /// Evictions while decoding. The times below also leave out prefill.
     pub evictions: u64,
     pub time_ms: f64,
-    /// Rank 0's, like the next.
+    /// The time that rank 0 waited for its disk.
     pub stall_ms: f64,
-    /// Waiting for other ranks with nothing to compute.
+    /// The time that rank 0 waited for other ranks, with nothing to compute.
     pub network_ms: f64,
     pub network_bytes: u64,
 }
@@ -71,7 +71,7 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    fn note(&mut self, layer: u32, found: &CacheStats) {
+    fn record(&mut self, layer: u32, found: &CacheStats) {
         let used = found.prefetch.used;
         for (rows, count) in [
             (&mut self.hits, found.decode.hits - used),
@@ -191,7 +191,7 @@ impl Replay<'_> {
             self.ranks[0].disk.compute(timing.layer_ms * (1.0 - timing.expert_share));
             self.experts(layer, step.phase, &workload.at(index, Some(layer)), &mut costs)?;
             if decoding && self.outcome.all.decoded_tokens < TIMELINE_TOKENS {
-                self.outcome.timeline.note(layer, &self.stats().since(&before));
+                self.outcome.timeline.record(layer, &self.stats().since(&before));
             }
         }
         self.ranks[0].disk.compute(timing.head_ms);
@@ -221,8 +221,8 @@ impl Replay<'_> {
             costs.network_bytes += row_bytes + bytes;
         }
         replies.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let heard = |heard: f64, (first, bytes)| heard.max(first) + network.wire_ms(bytes);
-        costs.network_ms += leader.wait_until(replies.into_iter().fold(0.0, heard));
+        let received = |received: f64, (first, bytes)| received.max(first) + network.wire_ms(bytes);
+        costs.network_ms += leader.wait_until(replies.into_iter().fold(0.0, received));
         Ok(())
     }
 }

@@ -4,19 +4,19 @@ use titan_hooks::ModelShape;
 /// How long things take when decoding.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Timing {
-    /// A layer whose experts are all in memory.
+    /// The time of one layer whose experts are all in memory.
     pub layer_ms: f64,
     /// The part of a layer that is its experts, and so can overlap their reads.
     pub expert_share: f64,
-    /// The rest of a token: its logits and sampling.
+    /// The time of a token outside its layers: the output head and sampling.
     pub head_ms: f64,
     /// What a predictor adds to a layer.
     pub predict_ms: f64,
-    /// One read on an idle disk.
+    /// The time of one expert's read on an idle disk.
     pub read_ms: f64,
     /// The part of a read that cannot overlap another: an expert's bytes over the disk's rate.
     pub transfer_ms: f64,
-    /// The computing that each read displaces.
+    /// The CPU time that each read takes from computing.
     pub read_cpu_ms: f64,
     /// The most reads at once.
     pub loaders: usize,
@@ -32,8 +32,8 @@ impl Timing {
             && self.loaders > 0
     }
 
-    /// The least that a token with this many reads can take, if the ranks share the reads and the
-    /// experts evenly and talk for nothing.
+    /// The fastest possible time for a token with this many reads. It assumes that the ranks share
+    /// the reads and the experts evenly, and that the network costs nothing.
     pub fn floor_ms(&self, model: ModelShape, reads: f64, ranks: usize) -> f64 {
         let layer_ms = self.layer_ms * (1.0 - self.expert_share * (1.0 - 1.0 / ranks as f64));
         let resident_ms = f64::from(model.layers) * layer_ms + self.head_ms;

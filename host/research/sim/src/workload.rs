@@ -68,18 +68,18 @@ impl<'a> Workload<'a> {
 
     /// A step once `layer` is routed, or before layer 0.
     pub fn at(&self, step: usize, layer: Option<u32>) -> impl Routing {
-        Moment { workload: self, step: &self.steps[step], index: step as u32, layer }
+        StepRouting { workload: self, step: &self.steps[step], index: step as u32, layer }
     }
 }
 
-struct Moment<'a> {
+struct StepRouting<'a> {
     workload: &'a Workload<'a>,
     step: &'a Step<'a>,
     index: u32,
     layer: Option<u32>,
 }
 
-impl Moment<'_> {
+impl StepRouting<'_> {
     fn is_routed(&self, layer: u32) -> bool {
         Some(layer) <= self.layer
     }
@@ -89,7 +89,7 @@ impl Moment<'_> {
     }
 }
 
-impl Routing for Moment<'_> {
+impl Routing for StepRouting<'_> {
     fn position(&self) -> u32 {
         (self.step.rows.start - self.step.sequence.rows.start) as u32
     }

@@ -183,14 +183,14 @@ impl Trace {
         self.tokens.get(rows).unwrap_or_default()
     }
 
-    /// [rows, top-k], best first.
+    /// The experts that a layer's router chose, as [rows, top-k], best first.
     pub fn picks(&self, layer: usize, rows: Range<usize>) -> &[u32] {
         let top_k = self.shape.top_k as usize;
         let picks = rows.start.saturating_mul(top_k)..rows.end.saturating_mul(top_k);
         self.picks.get(layer).and_then(|layer| layer.get(picks)).unwrap_or_default()
     }
 
-    /// Appends [rows, experts].
+    /// Appends a layer's router probabilities, as [rows, experts].
     pub fn probabilities(&self, layer: usize, rows: Range<usize>, out: &mut Vec<f32>) {
         if self.probabilities.is_some() {
             return self.append(&self.probabilities, self.vectors(layer, rows), out);
@@ -212,7 +212,7 @@ impl Trace {
         }
     }
 
-    /// Appends [rows, hidden size].
+    /// Appends a layer's hidden states, as [rows, hidden size].
     pub fn hidden(&self, layer: usize, rows: Range<usize>, out: &mut Vec<f32>) {
         self.append(&self.hidden, self.vectors(layer, rows), out);
     }

@@ -29,7 +29,7 @@ pub struct Recording {
     pub shape: ModelShape,
     pub expert_bytes: u64,
     pub prefill_chunk: usize,
-    /// Cut to the layers that the model has.
+    /// How many later layers' router logits to record. It is cut to the layers that the model has.
     pub lookahead_depth: u32,
     pub hidden: bool,
     /// Rounds floats to f16, and leaves the probabilities to be derived from the logits.

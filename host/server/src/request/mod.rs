@@ -14,7 +14,7 @@ use fields::{Fields, Unsupported, invalid, read, try_read};
 const MAX_STOPS: usize = 16;
 const MAX_STOP_BYTES: usize = 1024;
 
-/// They describe the caller, and ask nothing of the answer.
+/// These fields describe the caller and do not affect the answer, so they are ignored.
 const LABELS: [&str; 4] = ["metadata", "prompt_cache_key", "safety_identifier", "user"];
 
 const UNSUPPORTED: &[Unsupported] = &[
@@ -63,13 +63,18 @@ pub enum Delivery {
     Stream { usage: bool },
 }
 
-pub struct Order {
+pub struct ParsedRequest {
     pub request: Request,
     pub stops: Vec<String>,
     pub delivery: Delivery,
 }
 
-pub fn parse(endpoint: Endpoint, body: &[u8], card: &Card, encoder: &dyn Encoder) -> Result<Order> {
+pub fn parse(
+    endpoint: Endpoint,
+    body: &[u8],
+    card: &Card,
+    encoder: &dyn Encoder,
+) -> Result<ParsedRequest> {
     let mut fields = Fields::of_body(body)?;
     if let Some(name) = fields.take::<String>("model", "a string")?.filter(|it| !it.is_empty()) {
         check_model(&name, card)?;
@@ -86,7 +91,7 @@ pub fn parse(endpoint: Endpoint, body: &[u8], card: &Card, encoder: &dyn Encoder
     }
     fields.finish(UNSUPPORTED)?;
     let tokens = tokens(&prompt, param, card, encoder)?;
-    Ok(Order { request: Request { prompt, tokens, settings }, stops, delivery })
+    Ok(ParsedRequest { request: Request { prompt, tokens, settings }, stops, delivery })
 }
 
 pub fn check_model(name: &str, card: &Card) -> Result<()> {

@@ -1,4 +1,4 @@
-//! `--search` and `--ttft-target`: the highest load that each setup bears.
+//! `--search` and `--ttft-target`: the highest load that each setup sustains.
 
 use anyhow::Result;
 use rayon::prelude::*;

@@ -1,7 +1,7 @@
 use serde::Serialize;
 
-/// Straight between its points, level below the first, and proportional beyond the last.
-/// Without points it is 0.
+/// A piecewise linear function. It is constant below its first point, and proportional beyond its
+/// last. Without points it is 0.
 #[derive(Clone, Default, Serialize)]
 pub struct Curve(Vec<(f64, f64)>);
 
@@ -15,7 +15,7 @@ impl Curve {
         Self(points.chunk_by(|a, b| a.0 == b.0).map(mean).collect())
     }
 
-    /// Exact, since it has a point wherever one of the curves does.
+    /// The sum is exact, since it has a point wherever one of the curves does.
     pub fn sum(curves: &[Self]) -> Self {
         let xs = curves.iter().flat_map(|curve| curve.0.iter().map(|point| point.0));
         Self::through(xs.map(|x| (x, curves.iter().map(|curve| curve.at(x)).sum())).collect())

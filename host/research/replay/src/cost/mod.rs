@@ -19,21 +19,21 @@ pub use operators::Transformer;
 pub struct Profile {
     by_gpus: BTreeMap<u32, StepTimes>,
     otherwise: Option<StepTimes>,
-    /// Of the table of attention times, or of the file of coefficients.
+    /// The SHA-256 of the table of attention times, or of the file of coefficients.
     pub(crate) attention_sha256: String,
 }
 
-/// In milliseconds, for all layers together.
+/// The parts of a step's time, in milliseconds, for all layers together.
 #[derive(Clone, Default, Serialize)]
 pub struct StepTimes {
-    /// Against the tokens in a step, as is `by_tokens`. The two add up.
+    /// This and `by_tokens` are functions of the tokens in a step, and are added together.
     overhead: Line,
     by_tokens: Curve,
-    /// Against the pairs of tokens that the step's chunks attend over.
+    /// Prefill attention, as a function of the pairs of tokens that the step's chunks attend over.
     prefill: Line,
-    /// Against the sum of the decoding requests' contexts.
+    /// Decode attention, as a function of the sum of the decoding requests' contexts.
     decode: Line,
-    /// The most that was measured, where that is known.
+    /// The largest step and the longest context that were measured, where those are known.
     max_tokens: Option<f64>,
     max_context: Option<f64>,
     pub(crate) kv_bytes_per_token: u64,
@@ -68,7 +68,7 @@ impl Profile {
         })
     }
 
-    /// Equal for two profiles that give the same times.
+    /// A hash that is equal for two profiles that give the same times.
     pub(crate) fn sha256(&self) -> String {
         sha256(&serde_json::json!([self.by_gpus, self.otherwise]).to_string())
     }

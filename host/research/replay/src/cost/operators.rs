@@ -34,7 +34,7 @@ const SIMULATED: [(&str, &[&str]); 4] = [
 /// Keeps every sum of times finite.
 const MAX_NUMBER: f64 = 1e12;
 
-/// What the tables leave out. They time one layer.
+/// The model's size, which the tables leave out. They time only one layer.
 #[derive(Clone, Copy)]
 pub struct Transformer {
     pub layers: usize,
@@ -190,8 +190,9 @@ fn other_setup(table: &Table<'_>, row: &Row<'_>) -> Option<&'static str> {
     })
 }
 
-fn table<'a>(text: &'a str, landmark: &str) -> Result<Table<'a>> {
-    Table::find(text, landmark).with_context(|| format!("there is no column `{landmark}`"))
+fn table<'a>(text: &'a str, required_column: &str) -> Result<Table<'a>> {
+    Table::find(text, required_column)
+        .with_context(|| format!("there is no column `{required_column}`"))
 }
 
 fn heading(operator: &str) -> String {

@@ -1,7 +1,7 @@
 //! The server: vLLM's scheduler, first come first served with chunked prefill, over a block pool.
 
 mod directory;
-mod future;
+mod next_uses;
 mod outcome;
 mod pool;
 mod scheduler;

@@ -6,11 +6,11 @@ use crate::cost::Extrapolation;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Served {
     pub arrival_ms: f64,
-    /// In the queue before its first token. A later preemption shows between its tokens.
+    /// Its time in the queue before its first token. A later preemption shows between its tokens.
     pub waiting_ms: f64,
     pub first_token_ms: f64,
     pub last_token_ms: f64,
-    /// When it was first admitted.
+    /// The blocks that it found in the prefix cache when it was first admitted.
     pub hit_blocks: usize,
 }
 
@@ -29,13 +29,13 @@ pub struct Step {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outcome {
-    /// In order of arrival.
+    /// Every request, in order of arrival.
     pub served: Vec<Served>,
     pub steps: u64,
     /// For each number of decodes above 0, the steps that had it.
     pub decode_batches: BTreeMap<usize, u64>,
     pub preemptions: u64,
-    /// Of blocks that had a key.
+    /// How many full blocks were evicted. A block without a key does not count.
     pub evictions: u64,
     pub extrapolation: Extrapolation,
 }

@@ -5,7 +5,7 @@ use titan_cache::{Block, BlockCache, Slot};
 use titan_hooks::Policy;
 
 use super::directory::Directory;
-use super::future::Future;
+use super::next_uses::NextUses;
 use super::{Sequence, reusable_blocks};
 use crate::workload::{Key, Workload};
 
@@ -13,12 +13,12 @@ pub struct Pool<'a> {
     workload: &'a Workload,
     cache: BlockCache,
     directory: Directory,
-    future: Future,
-    /// For each slot.
+    next_uses: NextUses,
+    /// Each slot's reference count.
     references: Vec<u32>,
     /// Slots with no reference.
     pub free: usize,
-    /// Of blocks that had a key.
+    /// How many full blocks were evicted. A block without a key does not count.
     pub evictions: u64,
 }
 
@@ -35,7 +35,7 @@ impl<'a> Pool<'a> {
             workload,
             cache,
             directory: Directory::new(workload.distinct_keys, slots),
-            future: Future::new(workload),
+            next_uses: NextUses::new(workload),
             references: vec![0; slots],
             free: slots,
             evictions: 0,
@@ -58,8 +58,8 @@ impl<'a> Pool<'a> {
         }
 
         (sequence.slots, sequence.computed) = (hits().collect(), cached);
-        self.future.admit(workload, request);
-        self.foretell(request);
+        self.next_uses.admit(workload, request);
+        self.update_next_uses(request);
         for &slot in &sequence.slots {
             self.cache.hit(slot);
             self.references[slot] += 1;
@@ -93,7 +93,7 @@ impl<'a> Pool<'a> {
         }
         for (depth, &key) in keys.iter().enumerate().skip(sequence.computed / block_tokens) {
             self.directory.add(key, sequence.slots[depth]);
-            self.describe(sequence.slots[depth], request, depth);
+            self.update_block(sequence.slots[depth], request, depth);
         }
         Ok(true)
     }
@@ -101,7 +101,7 @@ impl<'a> Pool<'a> {
     /// Last block first, so that LRU gives up a prefix from its end.
     pub fn release(&mut self, sequence: &mut Sequence) {
         for (depth, slot) in sequence.slots.drain(..).enumerate().rev() {
-            self.describe(slot, sequence.request, depth);
+            self.update_block(slot, sequence.request, depth);
             self.cache.release(slot);
             self.references[slot] -= 1;
             self.free += usize::from(self.references[slot] == 0);
@@ -110,21 +110,21 @@ impl<'a> Pool<'a> {
 
     /// Releases a sequence that will be the next to be admitted.
     pub fn preempt(&mut self, sequence: &mut Sequence) {
-        self.future.enqueue(self.workload, sequence.request, sequence.tokens);
-        self.foretell(sequence.request);
+        self.next_uses.enqueue(self.workload, sequence.request, sequence.tokens);
+        self.update_next_uses(sequence.request);
         self.release(sequence);
     }
 
     /// Brings the next uses of a request's keys up to date, wherever they are cached.
-    fn foretell(&mut self, request: usize) {
+    fn update_next_uses(&mut self, request: usize) {
         for (depth, &key) in self.workload.keys_of(request).iter().enumerate() {
             if let Some(slot) = self.directory.find(key) {
-                self.describe(slot, request, depth);
+                self.update_block(slot, request, depth);
             }
         }
     }
 
-    fn describe(&mut self, slot: Slot, request: usize, depth: usize) {
+    fn update_block(&mut self, slot: Slot, request: usize, depth: usize) {
         self.cache.update(slot, self.block(request, depth, self.directory.key(slot)));
     }
 
@@ -135,7 +135,7 @@ impl<'a> Pool<'a> {
             key: key.map(u64::from),
             parent: parent.copied().map(u64::from),
             depth: depth as u32,
-            next_use: key.and_then(|key| self.future.next_use(key)),
+            next_use: key.and_then(|key| self.next_uses.next_use(key)),
         }
     }
 }

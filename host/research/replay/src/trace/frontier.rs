@@ -52,11 +52,11 @@ pub fn parse(table: &Table<'_>, block_tokens: Option<usize>) -> Result<Trace> {
 
 /// The usual size if every prompt with ids agrees, or else the smallest power of two that does.
 fn infer_block_tokens(rows: &[Row]) -> Result<usize> {
-    let dissenter =
+    let first_mismatch =
         |tokens| rows.iter().find(|row| !row.ids.is_empty() && !row.has_blocks_of(tokens));
-    let Some(row) = dissenter(USUAL_BLOCK_TOKENS) else { return Ok(USUAL_BLOCK_TOKENS) };
+    let Some(row) = first_mismatch(USUAL_BLOCK_TOKENS) else { return Ok(USUAL_BLOCK_TOKENS) };
     let mut sizes = (0..=MAX_TOKENS.ilog2()).map(|power| 1 << power);
     sizes
-        .find(|&tokens| dissenter(tokens).is_none())
+        .find(|&tokens| first_mismatch(tokens).is_none())
         .ok_or_else(|| row.wrong_ids(IDS, USUAL_BLOCK_TOKENS))
 }

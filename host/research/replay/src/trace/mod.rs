@@ -14,7 +14,7 @@ use crate::table::line_end;
 
 pub use generate::Generator;
 
-/// Of a prompt, an answer or a block.
+/// The most tokens in a prompt, an answer or a block.
 pub const MAX_TOKENS: usize = 1 << 24;
 /// 30,000 years, so that times since 1970 pass.
 const MAX_ARRIVAL_MS: f64 = 1e15;
@@ -32,7 +32,7 @@ pub(crate) struct Row {
     pub arrival_ms: f64,
     pub prompt: usize,
     pub outputs: usize,
-    /// Its key. The requests of a conversation are sampled together.
+    /// The id of its conversation, whose requests are sampled together.
     pub conversation: u64,
     pub ids: Range<usize>,
 }
@@ -42,7 +42,8 @@ impl Trace {
         self.block_tokens
     }
 
-    /// Whether only the number of ids says so, against the format's usual size.
+    /// Whether the block size was inferred from the number of ids, and is not the format's usual
+    /// one.
     pub fn is_block_size_guessed(&self) -> bool {
         self.is_block_size_guessed
     }
@@ -51,7 +52,7 @@ impl Trace {
         !self.ids.is_empty()
     }
 
-    /// From the first arrival to the last, rounded up to whole seconds, and at least one.
+    /// The seconds from the first arrival to the last, rounded up, and at least one.
     pub fn window_s(&self) -> f64 {
         self.rows.last().map_or(0.0, |row| row.arrival_ms / 1e3).ceil().max(1.0)
     }

@@ -1,4 +1,4 @@
-//! Runs of a real engine: ours, the offload prototype's and mlx-lm's.
+//! Runs of a real engine: TITAN, mlx-lm, or another tool that writes the same fields.
 
 use std::collections::BTreeSet;
 

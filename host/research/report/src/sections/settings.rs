@@ -6,7 +6,7 @@ use crate::record::Record;
 use crate::sweep::Settings;
 use crate::table::Cell;
 
-/// Words and switches that tell one run from the next, not one setup from another.
+/// Text and boolean fields that differ from run to run within one setup, and so are not settings.
 const PER_RUN: &[&str] =
     &["kind", "ts", "cmd", "cell", "warmup", "family", "prompt", "text", "finish_reason", "error"];
 

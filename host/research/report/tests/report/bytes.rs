@@ -5,8 +5,8 @@ use titan_report::Format;
 
 use crate::support::{Results, column, run, with};
 
-/// A batch as the prototype wrote it. Times are prefill, decode and total; the counts are the
-/// bytes and the ids of the prompts, then of what was generated.
+/// A batch's record as another tool writes it, with no `kind`. Times are prefill, decode and total;
+/// the counts are the bytes and the ids of the prompts, then of what was generated.
 fn batch(rows: u32, times: [f64; 3], counts: [u32; 4], changes: Value) -> Value {
     let [prompt_bytes, prompt_units, bytes, units] = counts.map(|sum| json!({"sum": sum}));
     let record = json!({
@@ -67,7 +67,7 @@ fn compression_adds_up_the_measured_prompts() {
         let summary = json!({
             "raw_prompt_bytes": raw, "model_input_units": units,
             "stage0_units": stages[0], "stage1_units": stages[1],
-            // The prototype's Pythia has bytes per token here, and its table leaves that out.
+            // Another tool's Pythia has bytes per token here, which the table leaves out.
             "bytes_per_stage0_unit": 7.0,
         });
         plain(1, json!({"model": model, "phase": phase, "compression_summary": summary}))

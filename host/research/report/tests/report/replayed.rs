@@ -4,7 +4,8 @@ use titan_report::Format;
 use crate::figures::{BLUE, assert_near, position, shapes};
 use crate::support::{Results, column, with};
 
-/// As the prototype wrote them, with no pool and no policy. A rho of 1 is 10 requests a second.
+/// Cells as another tool writes them, with no pool and no policy. A rho of 1 is 10 requests a
+/// second.
 fn cell(topology: &str, rho: f64, is_subcritical: bool) -> Value {
     json!({
         "topology": topology, "rho": rho, "trace_sha256": format!("{rho}"), "requests": 100,
@@ -36,7 +37,7 @@ fn loads() -> Value {
 }
 
 #[test]
-fn the_prototypes_indented_summary_gives_tables_and_figures() {
+fn an_indented_summary_from_another_tool_gives_tables_and_figures() {
     let results = Results::with_text(format!("{:#}", loads()));
     insta::assert_snapshot!("terminal", results.tables(Format::Terminal));
     let names = results.files().into_keys();

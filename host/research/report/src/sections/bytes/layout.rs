@@ -1,4 +1,4 @@
-//! The prototype's three tables, under its headings.
+//! The three tables of the byte-model benchmark: speed, warm-ups and compression.
 
 use std::collections::BTreeMap;
 
@@ -58,10 +58,10 @@ impl Layout {
 
     pub fn table(&self, sweep: &Sweep) -> Table {
         let errors: Vec<_> = sweep.values("error").into_iter().collect();
-        let alone = at_batch_one(sweep);
+        let baseline = at_batch_one(sweep);
         let column = |quantity: &Quantity| {
-            let values = sweep.groups.iter().zip(&alone).map(|(group, &alone)| {
-                quantity.formula.of(group, alone).filter(|_| is_ok_group(group))
+            let values = sweep.groups.iter().zip(&baseline).map(|(group, &baseline)| {
+                quantity.formula.of(group, baseline).filter(|_| is_ok_group(group))
             });
             Column { unit: quantity.unit, ..Column::new(quantity.key, quantity.heading, values) }
         };
@@ -97,7 +97,7 @@ impl Layout {
     }
 }
 
-/// Each with the number of the note that gives its cause.
+/// The groups' statuses. A failure has the number of the note that gives its cause.
 fn statuses(sweep: &Sweep, errors: &[&Cell]) -> Column {
     let statuses =
         sweep.groups.iter().map(|group| match errors.binary_search(&group.get("error")) {
@@ -110,10 +110,10 @@ fn statuses(sweep: &Sweep, errors: &[&Cell]) -> Column {
 /// For each group, the one that differs from it only in running at batch 1.
 fn at_batch_one<'a>(sweep: &'a Sweep) -> Vec<Option<&'a Group<'a>>> {
     let groups: BTreeMap<&Settings, _> = sweep.groups.iter().map(|g| (&g.settings, g)).collect();
-    let twin = |group: &Group| {
+    let counterpart = |group: &Group| {
         let mut settings = group.settings.clone();
         settings.insert("batch_size".to_owned(), Cell::Number(1.0));
         groups.get(&settings).copied()
     };
-    sweep.groups.iter().map(twin).collect()
+    sweep.groups.iter().map(counterpart).collect()
 }

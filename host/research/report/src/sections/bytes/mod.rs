@@ -1,4 +1,4 @@
-//! Batches of the byte-model benchmark: ours, and the CUDA prototype's.
+//! Batches of the byte-model benchmark, from `bench` or from another tool with the same fields.
 
 mod figure;
 mod layout;

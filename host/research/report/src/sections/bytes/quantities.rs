@@ -1,5 +1,5 @@
-//! What a row says of its batches. As in the prototype, a rate is a sum over a sum, so that a
-//! long batch weighs more than a short one.
+//! What a row says of its batches. A rate is one sum divided by another, so that a long batch
+//! weighs more than a short one.
 
 use crate::record::Record;
 use crate::sweep::Group;
@@ -58,9 +58,9 @@ pub enum Formula {
     Ratio(&'static str, &'static str),
     /// The mean of a time in seconds, in milliseconds.
     MeanMs(&'static str),
-    /// Total bytes per second, over those of the same settings at batch 1.
+    /// Total bytes per second, divided by those of the same settings at batch 1.
     Speedup,
-    /// The time that reading the weights must take, over the time that decoding took.
+    /// The time that reading the weights must take, divided by the time that decoding took.
     BandwidthShare,
 }
 
@@ -112,15 +112,16 @@ pub const COMPRESSION: &[Quantity] = &[
 ];
 
 impl Formula {
-    /// Over the records that have its fields. `alone` is the group's twin at batch 1.
-    pub fn of(self, group: &Group, alone: Option<&Group>) -> Option<f64> {
+    /// The formula's value, from the records that have its fields. `baseline` is the group with
+    /// the same settings at batch 1.
+    pub fn of(self, group: &Group, baseline: Option<&Group>) -> Option<f64> {
         let values = |field| group.records.iter().filter_map(move |record| record.number(field));
         let value = match self {
             Sum(field) => values(field).reduce(|sum, value| sum + value)?,
             Max(field) => values(field).reduce(f64::max)?,
             Ratio(above, below) => ratio(group, |r| r.number(above).zip(r.number(below))),
             MeanMs(field) => ratio(group, |record| Some((record.number(field)? * 1e3, 1.0))),
-            Speedup => TOTAL_SPEED.of(group, None)? / TOTAL_SPEED.of(alone?, None)?,
+            Speedup => TOTAL_SPEED.of(group, None)? / TOTAL_SPEED.of(baseline?, None)?,
             BandwidthShare => ratio(group, |record| {
                 let least = record.number(WEIGHT_BYTES)? / (record.number(BANDWIDTH)? * 1e9);
                 Some((least, record.number(DECODE_TIME)?))

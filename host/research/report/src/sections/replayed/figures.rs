@@ -8,9 +8,9 @@ use crate::sweep::{Group, Sweep, join};
 pub const LOAD_LABEL: &str = "Offered load (requests/s)";
 const TTFT_TITLE: &str = "Simulated time to the first token";
 const TTFT_LABEL: &str = "Simulated TTFT (s)";
-/// Each has a colour, and a line for each percentile.
+/// Each setup has a colour, and a line for each percentile.
 const SETUPS_IN_A_FIGURE: usize = 6;
-/// The most drain that is subcritical.
+/// A server keeps up if its backlog drains within this share of the arrival window.
 const DRAIN_LIMIT_PERCENT: f64 = 10.0;
 
 /// A line for each setup, as the factor `varied` changes.

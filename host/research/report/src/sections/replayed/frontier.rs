@@ -1,4 +1,4 @@
-//! The highest load that each setup was seen to bear.
+//! The highest load that each setup was seen to sustain.
 
 use anyhow::Result;
 

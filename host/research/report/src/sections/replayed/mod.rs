@@ -1,4 +1,4 @@
-//! What `replay` makes of a trace of requests, and the serving prototype's summaries.
+//! Serving summaries, from `replay` or from another tool with the same schema.
 
 mod figures;
 mod frontier;
@@ -80,12 +80,12 @@ fn table(sweep: &Sweep) -> Table {
 
 /// The hits gained over `lru`, as a share of those that `belady` gains in the same setup.
 fn gap_closed<'a>(sweep: &'a Sweep) -> impl Fn(&Group) -> Option<f64> + 'a {
-    let rivalries = sweep.across("policy");
+    let by_setup = sweep.across("policy");
     move |group| {
-        let is_own = |rival: &&Group| rival.settings == group.settings;
-        let rivals = rivalries.iter().find(|rivals| rivals.iter().any(is_own))?;
+        let is_own = |other: &&Group| other.settings == group.settings;
+        let policies = by_setup.iter().find(|policies| policies.iter().any(is_own))?;
         let ratio = |name: &str| {
-            HIT_RATIO.of(rivals.iter().find(|rival| *rival.get("policy") == name.into())?)
+            HIT_RATIO.of(policies.iter().find(|other| *other.get("policy") == name.into())?)
         };
         let (lru, belady) = (ratio("lru")?, ratio("belady")?);
         Some((HIT_RATIO.of(group)? - lru) / (belady - lru)).filter(|_| belady > lru)

@@ -5,34 +5,34 @@
 
 use crate::workload::{Key, Workload};
 
-pub struct Future {
+pub struct NextUses {
     /// For each position, the next that can hit the same key.
     successors: Vec<Option<u32>>,
     /// For each key, its first position among the requests that have yet to be admitted.
-    next_uses: Vec<Option<u32>>,
+    by_key: Vec<Option<u32>>,
 }
 
-impl Future {
+impl NextUses {
     pub fn new(workload: &Workload) -> Self {
-        let mut future = Self {
+        let mut next_uses = Self {
             successors: vec![None; workload.keys.len()],
-            next_uses: vec![None; workload.distinct_keys],
+            by_key: vec![None; workload.distinct_keys],
         };
         for (index, request) in workload.requests.iter().enumerate().rev() {
-            future.enqueue(workload, index, request.prompt);
+            next_uses.enqueue(workload, index, request.prompt);
         }
-        future
+        next_uses
     }
 
     pub fn next_use(&self, key: Key) -> Option<u64> {
-        self.next_uses[key as usize].map(u64::from)
+        self.by_key[key as usize].map(u64::from)
     }
 
     /// Puts a request that has `tokens` to compute ahead of all those that wait.
     pub fn enqueue(&mut self, workload: &Workload, request: usize, tokens: usize) {
         let reusable = super::reusable_blocks(tokens, workload.block_tokens);
         for (depth, position) in workload.requests[request].keys.clone().enumerate() {
-            let next_use = &mut self.next_uses[workload.keys[position] as usize];
+            let next_use = &mut self.by_key[workload.keys[position] as usize];
             self.successors[position] = *next_use;
             if depth < reusable {
                 *next_use = Some(position as u32);
@@ -43,7 +43,7 @@ impl Future {
     /// Undoes the latest `enqueue`.
     pub fn admit(&mut self, workload: &Workload, request: usize) {
         for position in workload.requests[request].keys.clone() {
-            self.next_uses[workload.keys[position] as usize] = self.successors[position];
+            self.by_key[workload.keys[position] as usize] = self.successors[position];
         }
     }
 }

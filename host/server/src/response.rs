@@ -1,15 +1,15 @@
-//! Answers in OpenAI's shapes.
+//! The JSON of OpenAI's responses and of their streamed chunks.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use crate::queue::Ending;
+use crate::queue::Finish;
 use crate::request::Endpoint;
 
-/// What all the parts of one answer have in common.
-pub struct Envelope {
+/// Builds the JSON for one answer, all of whose chunks share an id, a time and a model.
+pub struct ResponseBuilder {
     endpoint: Endpoint,
     id: String,
     created: u64,
@@ -20,7 +20,7 @@ pub fn unix_time() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
-impl Envelope {
+impl ResponseBuilder {
     pub fn new(endpoint: Endpoint, model: &str) -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let kind = match endpoint {
@@ -32,11 +32,11 @@ impl Envelope {
         Self { endpoint, id, created: now.as_secs(), model: model.to_owned() }
     }
 
-    pub fn whole(&self, text: &str, ending: &Ending) -> Value {
+    pub fn whole(&self, text: &str, finish: &Finish) -> Value {
         let message = json!({"role": "assistant", "content": text, "refusal": null});
-        let choice = self.choice(("message", message), text, Some(ending.reason));
+        let choice = self.choice(("message", message), text, Some(finish.reason));
         let mut whole = self.wrap("chat.completion", &[choice]);
-        whole["usage"] = usage(ending);
+        whole["usage"] = usage(finish);
         whole
     }
 
@@ -50,13 +50,13 @@ impl Envelope {
         self.chunk(json!({"content": text}), text, None)
     }
 
-    pub fn last_chunk(&self, ending: &Ending) -> Value {
-        self.chunk(json!({}), "", Some(ending.reason))
+    pub fn last_chunk(&self, finish: &Finish) -> Value {
+        self.chunk(json!({}), "", Some(finish.reason))
     }
 
-    pub fn usage_chunk(&self, ending: &Ending) -> Value {
+    pub fn usage_chunk(&self, finish: &Finish) -> Value {
         let mut chunk = self.wrap("chat.completion.chunk", &[]);
-        chunk["usage"] = usage(ending);
+        chunk["usage"] = usage(finish);
         chunk
     }
 
@@ -83,11 +83,11 @@ impl Envelope {
     }
 }
 
-fn usage(ending: &Ending) -> Value {
+fn usage(finish: &Finish) -> Value {
     json!({
-        "prompt_tokens": ending.prompt_tokens,
-        "completion_tokens": ending.answer_tokens,
-        "total_tokens": ending.prompt_tokens + ending.answer_tokens,
-        "prompt_tokens_details": {"cached_tokens": ending.cached_tokens},
+        "prompt_tokens": finish.prompt_tokens,
+        "completion_tokens": finish.answer_tokens,
+        "total_tokens": finish.prompt_tokens + finish.answer_tokens,
+        "prompt_tokens_details": {"cached_tokens": finish.cached_tokens},
     })
 }
