@@ -6,14 +6,14 @@
 use std::io::{self, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ExitStatus, Stdio};
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use anyhow::{Context, Result, bail};
+use titan::internal::plugins;
 use titan_sandbox::Limits;
 
-use crate::plugins;
-use crate::system::process;
+use crate::child;
 use crate::terminal::{self, interrupt};
 
 /// The hidden command that runs [`serve`].
@@ -22,7 +22,7 @@ const POLL: Duration = Duration::from_millis(20);
 
 /// Has a child put `component` in the compiled cache.
 pub fn compile(component: &[u8]) -> Result<()> {
-    let mut child = process::this_program()?
+    let mut child = child::this_program()?
         .args([COMMAND, "--quiet", &component.len().to_string()])
         // Ctrl-C in a chat is meant for the answer.
         .process_group(0)
@@ -60,11 +60,10 @@ fn wait(child: &mut Child) -> Result<ExitStatus> {
 
 /// The child's end: reads a component from stdin, and says on stdout if it does not compile.
 pub fn serve(bytes: u64) -> Result<()> {
-    // Linux then picks this process first when it must free memory. Elsewhere there is no file.
-    let _ = fs::write("/proc/self/oom_score_adj", "1000");
+    child::die_first_for_memory();
     let mut component = Vec::new();
     io::stdin().take(bytes).read_to_end(&mut component)?;
-    process::exit_when_stdin_closes();
-    let outcome = plugins::sandbox(Limits::default())?.precompile(&component);
+    child::exit_when_stdin_closes();
+    let outcome = plugins::sandbox(Limits::default(), None, None)?.precompile(&component);
     outcome.or_else(|error| terminal::print(&format!("{error:#}")))
 }

@@ -1,29 +1,24 @@
 //! The `titan-host` command.
 
-mod allowance;
-mod chunks;
+mod child;
 mod cli;
-mod codec;
 mod commands;
 mod compiler;
 mod fit_split;
-mod generate;
-mod logits_file;
-mod model;
+mod jsonl;
+mod load;
 mod plugins;
 mod prompts;
 mod ranks;
-mod record;
-mod scoring;
+mod recording;
+mod summary;
 mod sweep;
-mod system;
 mod terminal;
 mod text_file;
 mod traces;
-mod watch;
 
 fn main() -> std::process::ExitCode {
-    match cli::parse() {
+    match cli::parse::<commands::Cli>() {
         Ok(cli) if ranks::should_join(&cli.command) => ranks::execute(cli),
         parsed => terminal::exit_code(parsed.and_then(commands::execute)),
     }

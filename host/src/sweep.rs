@@ -7,10 +7,10 @@ use titan_sandbox::{Plugin, Sandbox};
 use crate::plugins::{self, NO_PREDICTOR};
 
 #[derive(Clone)]
-pub struct Contestant {
+pub struct Candidate {
     /// As the user gave it.
     pub spec: String,
-    /// With the user's parameters, such as `lookahead:depth=2`. No two contestants share one.
+    /// With the user's parameters, such as `lookahead:depth=2`. No two candidates share one.
     pub label: String,
     pub plugin: Plugin,
 }
@@ -18,20 +18,20 @@ pub struct Contestant {
 /// Every policy meets every predictor. A component with both roles is in both lists, and where it
 /// meets itself (the labels are equal) one instance must play both.
 #[derive(Default)]
-pub struct Contestants {
-    pub policies: Vec<Contestant>,
+pub struct Candidates {
+    pub policies: Vec<Candidate>,
     /// None stands for `none`.
-    pub predictors: Vec<Option<Contestant>>,
+    pub predictors: Vec<Option<Candidate>>,
 }
 
 /// Sorts `specs` by role, in order and without repeats. A role that none of them has stays empty.
-pub fn contestants(sandbox: &Sandbox, specs: &[String]) -> Result<Contestants> {
-    let mut sorted = Contestants::default();
+pub fn candidates(sandbox: &Sandbox, specs: &[String]) -> Result<Candidates> {
+    let mut sorted = Candidates::default();
     for spec in specs {
         if !spec.eq_ignore_ascii_case(NO_PREDICTOR) {
             let plugin = sandbox.load(&spec.parse()?)?;
             let label = plugin.full_label().to_owned();
-            sorted.add(Contestant { spec: spec.clone(), label, plugin })?;
+            sorted.add(Candidate { spec: spec.clone(), label, plugin })?;
         } else if sorted.predictors.iter().all(Option::is_some) {
             sorted.predictors.push(None);
         }
@@ -39,15 +39,15 @@ pub fn contestants(sandbox: &Sandbox, specs: &[String]) -> Result<Contestants> {
     Ok(sorted)
 }
 
-/// As [`contestants`], for bundled names that no file may stand in for.
-pub fn bundled(sandbox: &Sandbox, names: &[&str]) -> Result<Contestants> {
-    let mut sorted = Contestants::default();
+/// As [`candidates`], for bundled names that no file may stand in for.
+pub fn bundled(sandbox: &Sandbox, names: &[&str]) -> Result<Candidates> {
+    let mut sorted = Candidates::default();
     for &name in names {
         if name == NO_PREDICTOR {
             sorted.predictors.push(None);
         } else {
             let plugin = plugins::load_bundled(sandbox, name)?;
-            sorted.add(Contestant { spec: name.to_owned(), label: name.to_owned(), plugin })?;
+            sorted.add(Candidate { spec: name.to_owned(), label: name.to_owned(), plugin })?;
         }
     }
     Ok(sorted)
@@ -60,9 +60,9 @@ pub fn policies(
     default: &str,
     entries: &str,
 ) -> Result<Vec<Plugin>> {
-    let Contestants { policies, predictors } =
-        if specs.is_empty() { bundled(sandbox, &[default]) } else { contestants(sandbox, specs) }?;
-    for Contestant { label, plugin, .. } in predictors.iter().flatten() {
+    let Candidates { policies, predictors } =
+        if specs.is_empty() { bundled(sandbox, &[default]) } else { candidates(sandbox, specs) }?;
+    for Candidate { label, plugin, .. } in predictors.iter().flatten() {
         let is_policy = plugin.roles().contains(&Role::Policy);
         ensure!(is_policy, "plugin `{label}` is a predictor; {entries} take only policies");
     }
@@ -70,8 +70,8 @@ pub fn policies(
     Ok(policies.into_iter().map(|policy| policy.plugin).collect())
 }
 
-impl Contestants {
-    fn add(&mut self, new: Contestant) -> Result<()> {
+impl Candidates {
+    fn add(&mut self, new: Candidate) -> Result<()> {
         let mut all = self.policies.iter().chain(self.predictors.iter().flatten());
         if let Some(known) = all.find(|known| known.label == new.label) {
             ensure!(

@@ -6,6 +6,8 @@ use std::path::Path;
 use std::string::FromUtf8Error;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use titan::Tokenizer;
+use titan::internal::utf8;
 
 /// A text and its tokens are held in memory whole.
 pub const MAX_BYTES: u64 = 16 << 20;
@@ -52,6 +54,14 @@ pub fn failure(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
+/// The text in a file's contents. Only a byte model can take what is not valid UTF-8.
+pub fn for_model(tokenizer: &Tokenizer, raw: Vec<u8>) -> Result<Vec<u8>> {
+    match tokenizer.takes_any_bytes() {
+        true => Ok(lenient(raw)),
+        false => decode(&raw).map(String::into_bytes),
+    }
+}
+
 /// As [`decode`], but what is not text stays as it is. Stray bytes can look like UTF-16's mark, so
 /// that takes a zero byte too, which any space or line break has.
 pub fn lenient(bytes: Vec<u8>) -> Vec<u8> {
@@ -69,11 +79,6 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => utf8(rest).map(str::to_owned),
     }
-}
-
-pub fn utf8(bytes: &[u8]) -> Result<&str> {
-    str::from_utf8(bytes)
-        .map_err(|error| anyhow!("byte {} is not valid UTF-8", error.valid_up_to()))
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {

@@ -1,3 +1,5 @@
+use std::ops::Deref;
+
 use anyhow::Result;
 
 use crate::tokenized_text::{TokenizedText, strip_stop_token};
@@ -7,9 +9,11 @@ use crate::{ChatTemplate, Message, Tokenizer};
 ///
 /// A model may generate other tokens than the tokenizer would give the same text. The next prompt
 /// keeps the model's own tokens, unless the template rewrites earlier turns.
-pub struct Conversation<'a> {
-    tokenizer: &'a Tokenizer,
-    template: &'a ChatTemplate,
+///
+/// `T` and `C` point to the tokenizer and the template, as references or as `Arc`s.
+pub struct Conversation<T, C> {
+    tokenizer: T,
+    template: C,
     messages: Vec<Message>,
     /// The turns so far, up to the end of the last answer.
     history: TokenizedText,
@@ -17,8 +21,8 @@ pub struct Conversation<'a> {
     open: Option<(Message, TokenizedText)>,
 }
 
-impl<'a> Conversation<'a> {
-    pub fn new(tokenizer: &'a Tokenizer, template: &'a ChatTemplate, system: Option<&str>) -> Self {
+impl<T: Deref<Target = Tokenizer>, C: Deref<Target = ChatTemplate>> Conversation<T, C> {
+    pub fn new(tokenizer: T, template: C, system: Option<&str>) -> Self {
         let messages = system.map(|text| Message::new("system", text)).into_iter().collect();
         Self { tokenizer, template, messages, history: TokenizedText::default(), open: None }
     }
@@ -30,7 +34,7 @@ impl<'a> Conversation<'a> {
         let question = self.messages.pop();
         let text = rendered?;
 
-        let tokens = match self.history.extended(self.tokenizer, &text)? {
+        let tokens = match self.history.extended(&self.tokenizer, &text)? {
             Some(tokens) => tokens,
             None => self.tokenizer.encode_verbatim(&text)?,
         };
@@ -42,7 +46,7 @@ impl<'a> Conversation<'a> {
     /// Completes the turn with the tokens that the model generated.
     pub fn answer(&mut self, tokens: &[u32]) -> Result<()> {
         let Some((question, mut history)) = self.open.take() else { return Ok(()) };
-        let tokens = strip_stop_token(self.tokenizer, tokens);
+        let tokens = strip_stop_token(&self.tokenizer, tokens);
         let text = self.tokenizer.decode(tokens)?;
         history.text.push_str(&text);
         history.tokens.extend(tokens);

@@ -1,23 +1,18 @@
-//! Flags that several commands share.
+//! Flags that several commands share, and the library's options that they stand for.
+//!
+//! `bench` names a cell by a hash of these structs, so their serialised form must not change.
 
 use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Arg, Args, Command, FromArgMatches, ValueEnum};
 use serde::{Deserialize, Serialize};
+use titan::internal::{MAX_COUNT, MAX_THREADS, OptionsExt};
+use titan::{DEFAULT_MODEL, GenerationOptions, Options};
 use titan_cache::Pooling;
-use titan_checkpoint::Quant;
-use titan_offload::Options;
 use titan_sandbox::Limits;
-use titan_text::Sampling;
 
 use super::size;
-
-pub const DEFAULT_MODEL: &str = "ibm-granite/granite-3.1-1b-a400m-instruct";
-
-/// Bounds counts that size a buffer before the model can be asked about them.
-pub const MAX_COUNT: u64 = 1 << 24;
-pub const MAX_THREADS: u64 = 512;
 
 #[derive(Args, Clone, Serialize, Deserialize)]
 #[command(next_help_heading = "Model")]
@@ -32,13 +27,16 @@ pub struct SourceFlags {
 }
 
 impl SourceFlags {
-    /// None to run the stored weights.
-    pub fn packing(&self) -> Option<Quant> {
-        match self.quant {
-            None | Some(Quantisation::Q4) => Some(Quant::Q4),
-            Some(Quantisation::Q8) => Some(Quant::Q8),
-            Some(Quantisation::Half | Quantisation::None) => None,
-        }
+    /// The library's options, with only the quantisation set.
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        options.quant = self.quant.map(|quant| match quant {
+            Quantisation::Q4 => titan::Quant::Q4,
+            Quantisation::Q8 => titan::Quant::Q8,
+            Quantisation::Half => titan::Quant::Half,
+            Quantisation::None => titan::Quant::None,
+        });
+        options
     }
 }
 
@@ -48,7 +46,7 @@ pub struct ModelFlags {
     /// The back end that computes; auto is mlx on Apple silicon, and cpu elsewhere, for GGUF and
     /// for byte models
     #[arg(long, ignore_case = true, default_value = "auto")]
-    pub engine: Engine,
+    pub engine: Backend,
     /// Threads that compute [default: one for each core]
     #[arg(long, value_name = "N", value_parser = up_to(MAX_THREADS))]
     pub threads: Option<usize>,
@@ -70,7 +68,7 @@ pub struct ModelFlags {
     pub preload: bool,
     /// Threads that read experts
     #[arg(long, value_name = "N", value_parser = up_to(MAX_THREADS))]
-    #[arg(default_value_t = Options::default().readers)]
+    #[arg(default_value_t = Options::default().prefetch_workers)]
     pub prefetch_workers: usize,
     /// Experts that the predictor may guess for each layer [default: the model's top-k]
     #[arg(long, value_name = "N", value_parser = up_to(MAX_COUNT))]
@@ -91,10 +89,6 @@ pub struct ModelFlags {
     /// Bolmo's subword tokenizer [default: the one that its config names]
     #[arg(long, value_name = "FOLDER")]
     pub subwords: Option<PathBuf>,
-    /// Bytes of the memory that the command may come to need for itself.
-    #[arg(skip)]
-    #[serde(skip)]
-    pub set_aside: u64,
     #[command(flatten)]
     pub source: SourceFlags,
     #[command(flatten)]
@@ -102,6 +96,40 @@ pub struct ModelFlags {
 }
 
 impl ModelFlags {
+    pub fn options(&self) -> Options {
+        let mut options = self.source.options();
+        options.backend = match self.engine {
+            Backend::Auto => None,
+            Backend::Cpu => Some(titan::Backend::Cpu),
+            Backend::Mlx => Some(titan::Backend::Mlx),
+            Backend::Cuda => Some(titan::Backend::Cuda),
+        };
+        options.threads = self.threads;
+        options.memory = self.memory;
+        options.context = self.context;
+        options.prefill_chunk = self.prefill_chunk;
+        options.capacity = self.capacity;
+        options.pool = self.pool.map(|pool| match pool {
+            Pool::Layer => titan::Pool::Layer,
+            Pool::Global => titan::Pool::Global,
+        });
+        options.nocache = self.nocache;
+        options.preload = self.preload;
+        options.prefetch_workers = self.prefetch_workers;
+        options.prefetch_per_layer = self.m;
+        options.issue_all = self.issue_all;
+        options.subwords = self.subwords.clone();
+        options.plugins = self.plugins.specs.clone();
+        options.strict = self.plugins.strict;
+        options.plugin_fuel = self.plugins.limits.plugin_fuel;
+        options.plugin_memory = self.plugins.limits.plugin_memory;
+        let internal = options.internal();
+        internal.policy = self.plugins.policy.clone();
+        internal.predictor = self.plugins.predictor.clone();
+        internal.separate_projections = self.projections == Projections::Separate;
+        options
+    }
+
     /// For the help of a command that takes no expert model.
     pub fn hide_expert_flags(flag: Arg) -> Arg {
         let ids = [
@@ -168,10 +196,6 @@ pub struct PluginFlags {
     pub policy: Option<String>,
     #[arg(skip)]
     pub predictor: Option<String>,
-    /// Whether to load files again when they change. The commands that can do so have the flag.
-    #[arg(skip)]
-    #[serde(skip)]
-    pub watch: bool,
     /// Fail when a plugin does, instead of going on without it
     #[arg(long)]
     pub strict: bool,
@@ -194,18 +218,7 @@ pub struct PluginLimits {
 impl PluginLimits {
     /// `budget` is the memory of the whole process, if that is limited.
     pub fn resolve(&self, budget: Option<u64>) -> Limits {
-        let mut limits = Limits::default();
-        if let Some(fuel) = self.plugin_fuel {
-            (limits.fuel_per_call, limits.fuel_per_item) = (fuel, 0);
-        }
-        if let Some(bytes) = self.plugin_memory {
-            limits.memory_bytes = bytes as usize;
-        } else if let Some(budget) = budget.map(|budget| budget as usize) {
-            limits.growth_bytes = (budget / 32).max(16 << 20);
-            // A plugin runs before the budget is shared out, so it must not be able to take it all.
-            limits.memory_bytes = (budget / 2).clamp(32 << 20, limits.memory_bytes);
-        }
-        limits
+        titan::internal::plugins::limits(self.plugin_fuel, self.plugin_memory, budget)
     }
 }
 
@@ -213,7 +226,7 @@ impl PluginLimits {
 #[command(next_help_heading = "Generation")]
 pub struct GenerationFlags {
     /// The most tokens in an answer
-    #[arg(long, value_name = "N", default_value_t = 1024)]
+    #[arg(long, value_name = "N", default_value_t = GenerationOptions::default().max_tokens)]
     pub max_tokens: usize,
     /// Go on past the model's stop tokens
     #[arg(long)]
@@ -233,9 +246,15 @@ pub struct GenerationFlags {
 }
 
 impl GenerationFlags {
-    pub fn sampling(&self) -> Sampling {
-        let &Self { temperature, top_k, top_p, seed, .. } = self;
-        Sampling { temperature, top_k, top_p, seed }
+    pub fn options(&self) -> GenerationOptions {
+        let mut options = GenerationOptions::default();
+        options.max_tokens = self.max_tokens;
+        options.ignore_eos = self.ignore_eos;
+        options.temperature = self.temperature;
+        options.top_k = self.top_k;
+        options.top_p = self.top_p;
+        options.seed = Some(self.seed);
+        options
     }
 }
 
@@ -249,7 +268,7 @@ pub enum Quantisation {
 }
 
 #[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
-pub enum Engine {
+pub enum Backend {
     Auto,
     Cpu,
     Mlx,

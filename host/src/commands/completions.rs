@@ -1,10 +1,9 @@
 //! `completions`: a script that teaches a shell the commands and flags.
 
 use anyhow::Result;
-use clap::{Args, Command, CommandFactory};
+use clap::{Args, Command};
 use clap_complete::Shell;
 
-use crate::cli::Cli;
 use crate::terminal;
 
 #[derive(Args)]
@@ -15,8 +14,8 @@ pub struct Flags {
     shell: Shell,
 }
 
-pub fn execute(flags: &Flags) -> Result<()> {
-    let (root, name) = (Cli::command(), env!("CARGO_BIN_NAME"));
+pub fn execute(flags: &Flags, root: &Command) -> Result<()> {
+    let name = env!("CARGO_BIN_NAME");
     // `run` may be left out, so its flags are offered without it too.
     let run = root.find_subcommand("run").into_iter().flat_map(Command::get_arguments);
     let mut offered = Command::new(name)

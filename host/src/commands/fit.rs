@@ -16,7 +16,7 @@ use crate::cli::{Pool, size};
 use crate::fit_split::FitSplit;
 use crate::terminal::{self, interrupt};
 use crate::traces::{self, TraceFlags};
-use crate::{plugins, record, text_file};
+use crate::{jsonl, plugins, text_file};
 
 #[derive(Args)]
 #[group(skip)]
@@ -97,9 +97,9 @@ fn fit(
 
     match flags.json {
         false => terminal::print(&format!("{report}\n"))?,
-        true => terminal::print_json(&record::merge([
+        true => terminal::print_json(&jsonl::merge([
             json!({
-                "version": record::VERSION,
+                "version": jsonl::VERSION,
                 "kind": "fit",
                 "plugin": plugin.label(),
                 "parameters": plugin.parameters(),

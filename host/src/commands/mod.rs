@@ -1,4 +1,4 @@
-//! One module for each command.
+//! The list of commands, and one module for each.
 
 pub mod bench;
 pub mod chunk;
@@ -16,10 +16,62 @@ pub mod serve;
 pub mod simulate;
 
 use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::cli::{Cli, Command};
+use crate::cli::GeneralFlags;
 use crate::compiler;
 use crate::terminal::{interrupt, log};
+
+const RUN_HELP: &str = "\
+Without a command, `run` is meant. `titan-host run --help` lists its flags:
+  titan-host --prompt \"Why is the sky blue?\"
+  titan-host --model ID|PATH --memory 480M --plugin SPEC";
+
+/// Runs language models with their decisions handed to sandboxed WebAssembly plugins
+#[derive(Parser)]
+#[command(name = "titan-host", version, after_help = RUN_HELP)]
+#[command(override_usage = "titan-host [COMMAND] [OPTIONS]")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub general: GeneralFlags,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Answer a prompt, or chat (the default)
+    Run(run::Flags),
+    /// Answer clients of OpenAI's HTTP API
+    Serve(serve::Flags),
+    /// Measure a model's perplexity on a text, and save its logits
+    Score(score::Flags),
+    /// Show where a chunker or a byte model cuts a text
+    Chunk(chunk::Flags),
+    /// Record which experts a model picks, as a trace
+    Record(record::Flags),
+    /// Train a plugin on traces or texts, and write it as one file
+    Fit(fit::Flags),
+    /// Time the engine over a sweep of settings and plugins
+    Bench(bench::Flags),
+    /// Replay routing traces through the cache, with any plugins and a model of the disk
+    Simulate(simulate::Flags),
+    /// Replay requests through a simulated server, whose KV blocks any policy evicts
+    Replay(replay::Flags),
+    /// Turn results into tables, figures and a web page
+    Report(report::Flags),
+    /// Quantise a model ahead of time
+    Pack(pack::Flags),
+    /// Check each engine on this machine, and measure its disk and memory
+    Selftest(selftest::Flags),
+    /// Work with plugins
+    #[command(subcommand)]
+    Plugin(plugin::Command),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Flags),
+    #[command(name = compiler::COMMAND, hide = true)]
+    Compile { bytes: u64 },
+}
 
 pub fn execute(cli: Cli) -> Result<()> {
     log::start(cli.general.verbose, cli.general.quiet);
@@ -42,7 +94,7 @@ pub fn dispatch(command: Command) -> Result<()> {
         Command::Pack(flags) => pack::execute(&flags),
         Command::Selftest(flags) => selftest::execute(&flags),
         Command::Plugin(command) => plugin::execute(&command),
-        Command::Completions(flags) => completions::execute(&flags),
+        Command::Completions(flags) => completions::execute(&flags, &Cli::command()),
         Command::Compile { bytes } => compiler::serve(bytes),
     }
 }

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Args;
 use serde_json::json;
+use titan::internal::{Reporter, pack};
 
 use crate::cli::{SourceFlags, narrowed};
-use crate::model::Location;
+use crate::jsonl;
 use crate::terminal::{self, Progress};
-use crate::{record, system};
 
 #[derive(Args)]
 #[group(skip)]
@@ -27,27 +27,17 @@ pub struct Flags {
 }
 
 pub fn execute(flags: &Flags) -> Result<()> {
-    let quant =
-        flags.source.packing().context("--quant none and 16 run in place; pack takes q4 or q8")?;
+    let (model, options) = (&flags.source.model, flags.source.options());
     let progress = &mut Progress::default();
-    let source = Location::find(&flags.source.model)?.of_experts(&flags.source.model)?;
-    ensure!(
-        !titan_checkpoint::is_gguf(&source),
-        "{} is a GGUF file, which runs in place and cannot be packed",
-        source.display()
-    );
-    let out = match &flags.out {
-        Some(out) => titan_checkpoint::pack(&source, quant, out, progress).map(|()| out.clone()),
-        None => titan_checkpoint::packed(&source, quant, &system::packs_dir()?, progress),
-    }?;
+    let (out, quant) = pack(model, &options, flags.out.as_deref(), &mut Reporter(progress))?;
     if !flags.json {
         return terminal::print(&format!("{}\n", out.display()));
     }
     terminal::print_json(&json!({
-        "version": record::VERSION,
+        "version": jsonl::VERSION,
         "kind": "pack",
         "model": flags.source.model,
-        "quant": quant.to_string(),
+        "quant": quant,
         "path": out.to_string_lossy(),
     }))
 }

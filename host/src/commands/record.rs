@@ -1,7 +1,6 @@
 //! `record`: a routing trace of a model answering prompts.
 
-use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
@@ -9,17 +8,15 @@ use clap::Args;
 use indicatif::DecimalBytes;
 use serde::Serialize;
 use serde_json::json;
-use titan_text::ChatTemplate;
-use titan_trace::{Recording, Writer};
+use titan::internal::{EngineExt, StatsExt};
+use titan::{Finish, Message, Phase, Prompt, Tokenizer};
+use titan_trace::Writer;
 
 use crate::cli::{GenerationFlags, ModelFlags};
-use crate::codec::Codec;
-use crate::generate::{Finish, Generator, Phase};
-use crate::model::Model;
-use crate::model::experts::{ExpertModel, ExpertSource};
-use crate::prompts::{self, Prompt, PromptFlags};
-use crate::record;
+use crate::prompts::{self, PromptFlags};
+use crate::recording::SignalFlags;
 use crate::terminal::{self, interrupt};
+use crate::{jsonl, load};
 
 #[derive(Args)]
 #[group(skip)]
@@ -48,20 +45,6 @@ pub struct Flags {
     pub model: ModelFlags,
 }
 
-/// What a trace holds besides the picks.
-#[derive(Args)]
-pub struct SignalFlags {
-    /// Record the lookahead logits of this many later layers
-    #[arg(long, value_name = "N", default_value_t = 4)]
-    lookahead_depth: u32,
-    /// Record hidden states too, which are large
-    #[arg(long)]
-    hidden: bool,
-    /// Round floats to f16; a plugin that pulls them may then decide otherwise than it would live
-    #[arg(long)]
-    half: bool,
-}
-
 /// What the live cache did in one phase, over all the prompts.
 #[derive(Default, Serialize)]
 struct Counts {
@@ -72,28 +55,34 @@ struct Counts {
 
 pub fn execute(flags: &Flags) -> Result<()> {
     let prompts = prompts::load(&flags.prompts)?;
-    let source = ExpertSource::fetch(&flags.model)?;
-    let codec = source.codec()?;
-    let inputs = tokenize(flags, source.dir(), &codec, &prompts)?;
-    let mut generator = Generator::new(&codec, &flags.generation)?;
-    let mut model = source.load_for(inputs.iter().map(Vec::len).max().unwrap_or(1))?;
+    let mut options = load::expert_options(&flags.model);
+    options.raw = flags.raw;
+    let loader = load::open(&flags.model.source.model, &options)?;
+    let tokenize = |prompt: &prompts::Prompt| tokenize(flags, loader.tokenizer(), &prompt.text);
+    let inputs = prompts.iter().map(tokenize).collect::<Result<Vec<_>>>()?;
+    let engine = load::finish(loader, inputs.iter().map(Vec::len).max().unwrap_or(1))?;
     for (number, input) in (1..).zip(&inputs) {
-        model.check_length(input.len()).with_context(|| format!("prompt {number} is too long"))?;
+        engine.check_length(input.len()).with_context(|| format!("prompt {number} is too long"))?;
     }
 
-    let recording = flags.signals.recording(&model);
+    let recording =
+        flags.signals.recording(&engine.status()?).context("the model has no experts")?;
     let writer = Arc::new(Mutex::new(Writer::create(&flags.out, recording)?));
     let observed = writer.clone();
-    model.decoder.observe(Box::new(move |step| lock(&observed).write(step)));
-    let before = model.work();
+    engine.observe(Box::new(move |step| lock(&observed).write(step)))?;
+    let (mut session, mut generation) = (engine.session()?, flags.generation.options());
+    let before = engine.stats()?;
     let (mut prefill, mut decode) = (Counts::default(), Counts::default());
     let max_tokens = flags.generation.max_tokens;
     let bar = terminal::count_bar("Recording", max_tokens.saturating_mul(prompts.len()), "tokens");
     for ((number, prompt), input) in (1..).zip(&prompts).zip(&inputs) {
-        // With nothing to reuse, the generator begins a sequence and feeds the whole prompt.
-        model.forget()?;
-        let listener = &mut |_: &str| interrupt::check().map(ControlFlow::Continue);
-        let answer = generator.generate(&mut model, input, listener)?;
+        // With nothing to reuse, the whole prompt is routed, and so is in the trace.
+        session.clear()?;
+        let mut stream = session.stream(Prompt::Tokens(input), &generation)?;
+        stream.by_ref().try_for_each(|_| interrupt::check())?;
+        let answer = stream.finish()?;
+        // One seed serves all the prompts.
+        generation.seed = None;
         if matches!(answer.finish, Finish::Context | Finish::Memory) {
             tracing::warn!("the answer to prompt {number} was cut short by --context or --memory");
         }
@@ -114,8 +103,8 @@ pub fn execute(flags: &Flags) -> Result<()> {
             "prefill": prefill,
             "decode": decode,
         });
-        let work = model.work().since(&before);
-        terminal::print_json(&record::build("record", &model, &work, [result]))?;
+        let stats = engine.stats()?.after(&before);
+        terminal::print_json(&jsonl::build("record", &engine.status()?, &stats, [result]))?;
     }
     terminal::note(&format!(
         "wrote {} ({}), sequences: {} | prefill: {prefill} | decode: {decode}",
@@ -126,33 +115,9 @@ pub fn execute(flags: &Flags) -> Result<()> {
     Ok(())
 }
 
-fn tokenize(flags: &Flags, dir: &Path, codec: &Codec, prompts: &[Prompt]) -> Result<Vec<Vec<u32>>> {
-    let template = (!flags.raw).then(|| ChatTemplate::load(dir)).transpose()?;
-    let encode = |prompt: &Prompt| {
-        codec.encode_question(template.as_ref(), flags.system.as_deref(), &prompt.text)
-    };
-    prompts.iter().map(encode).collect()
-}
-
-impl SignalFlags {
-    pub fn recording(&self, model: &ExpertModel) -> Recording {
-        Recording {
-            model: model_name(&model.flags.source.model),
-            shape: model.decoder.shape(),
-            expert_bytes: model.decoder.expert_bytes(),
-            prefill_chunk: model.decoder.prefill_chunk(),
-            lookahead_depth: self.lookahead_depth,
-            hidden: self.hidden,
-            half: self.half,
-        }
-    }
-}
-
-/// A hub id, or a folder's own name: traces get shared, and paths are private.
-pub fn model_name(model: &str) -> String {
-    let folder = Path::new(model).canonicalize().ok();
-    let name = folder.as_deref().and_then(Path::file_name);
-    name.map_or(model.into(), |name| name.to_string_lossy()).into_owned()
+fn tokenize(flags: &Flags, tokenizer: &Tokenizer, text: &str) -> Result<Vec<u32>> {
+    let system = flags.system.iter().map(Message::system);
+    Ok(tokenizer.encode_chat(&system.chain([Message::user(text)]).collect::<Vec<_>>())?)
 }
 
 fn lock(writer: &Mutex<Writer>) -> MutexGuard<'_, Writer> {
@@ -161,10 +126,9 @@ fn lock(writer: &Mutex<Writer>) -> MutexGuard<'_, Writer> {
 
 impl Counts {
     fn add(&mut self, phase: &Phase) {
-        let lookups = phase.stats.cache.lookups();
         self.tokens += phase.tokens;
-        self.hits += lookups.hits;
-        self.misses += lookups.misses;
+        self.hits += phase.stats.cache_hits();
+        self.misses += phase.stats.cache_misses();
     }
 }
 

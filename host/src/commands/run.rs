@@ -1,20 +1,18 @@
 //! `run`: one prompt, or a chat.
 
 use std::ffi::OsString;
-use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use indicatif::DecimalBytes;
-use titan_offload::Full;
-use titan_text::Conversation;
+use titan::internal::{EngineExt, HasStatus, utf8};
+use titan::{
+    Engine, ErrorKind, Finish, Generation, GenerationOptions, Message, Prompt, Session, Tokenizer,
+};
 
 use crate::cli::{GenerationFlags, ModelFlags};
-use crate::codec::Codec;
-use crate::generate::{Finish, Generation, Generator};
-use crate::model::{Model, Source};
 use crate::terminal::{self, input, interrupt};
-use crate::{record, text_file};
+use crate::{jsonl, load, summary, text_file};
 
 #[derive(Args)]
 #[group(skip)]
@@ -53,161 +51,144 @@ pub fn execute(flags: &Flags) -> Result<()> {
         tracing::warn!("--top-k and --top-p do nothing without a --temperature above 0");
     }
 
-    let mut model = flags.model.clone();
-    model.plugins.watch = flags.watch;
-    let source = Source::fetch(&model)?;
-    let codec = source.codec()?;
-    let template = if flags.raw { None } else { source.template()? };
-    let system = flags.system.as_deref();
+    let mut options = load::options(&flags.model);
+    (options.raw, options.watch) = (flags.raw, flags.watch);
+    let loader = load::open(&flags.model.source.model, &options)?;
+    let tokenizer = loader.tokenizer();
+    let has_template = tokenizer.has_chat_template()?;
     ensure!(
-        system.is_none() || template.is_some(),
+        flags.system.is_none() || has_template,
         "--system needs a chat template, and this model only continues plain text"
     );
     let prompt = match prompt {
-        Some(raw) if is_piped => Some(piped_prompt(&codec, raw, template.is_some())?),
-        prompt => prompt,
+        Some(raw) if is_piped => piped_prompt(tokenizer, raw, has_template)?,
+        Some(prompt) => prompt,
+        None => return chat(flags, &load::finish(loader, 1)?),
     };
-    let mut session = Session {
-        flags,
-        codec: &codec,
-        conversation: template
-            .as_ref()
-            .zip(codec.tokenizer())
-            .map(|(template, tokenizer)| Conversation::new(tokenizer, template, system)),
-        generator: Generator::new(&codec, &flags.generation)?,
-    };
-    match prompt {
-        // Tokenizing comes first, so that loading sees the memory that it took.
-        Some(prompt) => {
-            let tokens = session.tokenize(&prompt).context("cannot take the prompt")?;
-            let mut model = source.load_for(tokens.len())?;
-            let generation = session.stream(&mut *model, &tokens)?;
-            session.conclude(&*model, &String::from_utf8_lossy(&prompt), &generation)
-        }
-        None => session.chat(&mut *source.load_for(1)?),
-    }
+    // Tokenizing comes first, so that loading sees the memory that it took.
+    let tokens = tokenize(flags, tokenizer, &prompt).context("cannot take the prompt")?;
+    let mut session = load::finish(loader, tokens.len())?.session()?;
+    let answer = show(flags, &mut session, Prompt::Tokens(&tokens), &flags.generation.options())?;
+    conclude(flags, &String::from_utf8_lossy(&prompt), &answer)
 }
 
 /// The line break that ends a file is no part of a message, but plain text is taken as it is.
-fn piped_prompt(codec: &Codec, raw: Vec<u8>, is_message: bool) -> Result<Vec<u8>> {
-    let mut text = codec.read(raw).context("cannot read stdin")?;
+fn piped_prompt(tokenizer: &Tokenizer, raw: Vec<u8>, is_message: bool) -> Result<Vec<u8>> {
+    let mut text = text_file::for_model(tokenizer, raw).context("cannot read stdin")?;
     if is_message {
-        text = text_file::utf8(&text)?.replace("\r\n", "\n").trim_end_matches('\n').into();
+        text = utf8(&text)?.replace("\r\n", "\n").trim_end_matches('\n').into();
     }
     ensure!(!text.is_empty(), "the prompt is empty");
     Ok(text)
 }
 
-struct Session<'a> {
-    flags: &'a Flags,
-    codec: &'a Codec,
-    /// None without a template, where each prompt stands alone.
-    conversation: Option<Conversation<'a>>,
-    generator: Generator<'a>,
+fn tokenize(flags: &Flags, tokenizer: &Tokenizer, prompt: &[u8]) -> Result<Vec<u32>> {
+    if !tokenizer.has_chat_template()? {
+        return Ok(tokenizer.encode(prompt)?);
+    }
+    let system = flags.system.iter().map(Message::system);
+    Ok(tokenizer.encode_chat(&system.chain([Message::user(utf8(prompt)?)]).collect::<Vec<_>>())?)
 }
 
-impl Session<'_> {
-    fn chat(&mut self, model: &mut dyn Model) -> Result<()> {
+fn chat(flags: &Flags, engine: &Engine) -> Result<()> {
+    let mut session = engine.session()?;
+    if let Some(system) = &flags.system {
+        session.set_system(system);
+    }
+    if input::is_terminal() {
+        terminal::note("Ctrl-C stops an answer, and Ctrl-D ends the chat.");
+    }
+    let mut options = flags.generation.options();
+    let (mut turns, mut generated) = (0, 0);
+    loop {
+        let line = match input::read_line() {
+            Ok(Some(line)) if line.trim().is_empty() => continue,
+            Ok(Some(line)) => line,
+            Err(error) if !interrupt::is_pending() => return Err(error),
+            Ok(None) | Err(_) => break,
+        };
+        let outcome = show(flags, &mut session, Prompt::Message(&line), &options);
+        // One seed serves the whole chat.
+        options.seed = None;
+        // Nobody is at a pipe to be asked again, so there Ctrl-C ends the chat too.
         if input::is_terminal() {
-            terminal::note("Ctrl-C stops an answer, and Ctrl-D ends the chat.");
+            interrupt::dismiss();
         }
-        let (mut turns, mut generated) = (0, 0);
-        loop {
-            let line = match input::read_line(|| model.refresh_plugins()) {
-                Ok(Some(line)) if line.trim().is_empty() => continue,
-                Ok(Some(line)) => line,
-                Err(error) if !interrupt::is_pending() => return Err(error),
-                Ok(None) | Err(_) => break,
-            };
-            let tokens = self.tokenize(line.as_bytes())?;
-            let outcome = self.stream(model, &tokens);
-            // Nobody is at a pipe to be asked again, so there Ctrl-C ends the chat too.
-            if input::is_terminal() {
-                interrupt::dismiss();
+        match outcome {
+            Ok(answer) => {
+                conclude(flags, &line, &answer)?;
+                turns += 1;
+                generated += answer.tokens.len();
             }
-            match outcome {
-                Ok(generation) => {
-                    self.conclude(model, &line, &generation)?;
-                    turns += 1;
-                    generated += generation.tokens.len();
-                }
-                // Someone at a keyboard can try a shorter message.
-                Err(error) if error.is::<Full>() && input::is_terminal() => {
-                    terminal::report(&error)
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        let read = model.as_experts().map(|model| model.decoder.stats().reads.bytes);
-        let read = read.map_or(String::new(), |bytes| format!(", {} read", DecimalBytes(bytes)));
-        terminal::note(&format!("turns: {turns}, {} generated: {generated}{read}", model.units()));
-        Ok(())
-    }
-
-    fn tokenize(&mut self, prompt: &[u8]) -> Result<Vec<u32>> {
-        match &mut self.conversation {
-            Some(conversation) => conversation.ask(text_file::utf8(prompt)?),
-            None => self.codec.encode(prompt),
+            // Someone at a keyboard can try a shorter message.
+            Err(error) if is_too_long(&error) && input::is_terminal() => terminal::report(&error),
+            Err(error) => return Err(error),
         }
     }
-
-    fn stream(&mut self, model: &mut dyn Model, tokens: &[u32]) -> Result<Generation> {
-        let flags = self.flags;
-        let mut mid_line = false;
-        let generation = self.generator.generate(model, tokens, &mut |piece| {
-            if !flags.json && !piece.is_empty() {
-                terminal::print(piece)?;
-                mid_line = true;
-            }
-            Ok(if interrupt::is_pending() {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            })
-        });
-        let ended = if mid_line { terminal::print("\n") } else { Ok(()) };
-        generation.and_then(|generation| ended.map(|()| generation))
-    }
-
-    fn conclude(&mut self, model: &dyn Model, prompt: &str, generation: &Generation) -> Result<()> {
-        if self.flags.json {
-            terminal::print_json(&record::generation(
-                model,
-                &self.flags.generation,
-                prompt,
-                generation,
-            ))?;
-        }
-        summarise(model, generation);
-        if let Some(conversation) = &mut self.conversation {
-            conversation.answer(&generation.tokens)?;
-        }
-        Ok(())
-    }
+    let read = match engine.status()?.experts() {
+        Some(_) => format!(", {} read", DecimalBytes(engine.stats()?.bytes_read())),
+        None => String::new(),
+    };
+    let units = summary::units(engine.reads_bytes());
+    terminal::note(&format!("turns: {turns}, {units} generated: {generated}{read}"));
+    Ok(())
 }
 
-fn summarise(model: &dyn Model, generation: &Generation) {
-    let units = model.units();
-    match generation.finish {
+fn is_too_long(error: &anyhow::Error) -> bool {
+    let kind = error.downcast_ref().map(titan::Error::kind);
+    matches!(kind, Some(ErrorKind::ContextFull | ErrorKind::OutOfMemory))
+}
+
+/// Prints the answer as it comes, until it ends or Ctrl-C stops it.
+fn show(
+    flags: &Flags,
+    session: &mut Session,
+    prompt: Prompt,
+    options: &GenerationOptions,
+) -> Result<Generation> {
+    let mut stream = session.stream(prompt, options)?;
+    let mut mid_line = false;
+    while let Some(Ok(delta)) = stream.next() {
+        if !flags.json && !delta.text.is_empty() {
+            terminal::print(&delta.text)?;
+            mid_line = true;
+        }
+        if interrupt::is_pending() {
+            stream.cancel();
+        }
+    }
+    let ended = if mid_line { terminal::print("\n") } else { Ok(()) };
+    let answer = stream.finish()?;
+    ended.map(|()| answer)
+}
+
+/// Prints the answer's record, if that was asked for, and its closing line.
+fn conclude(flags: &Flags, prompt: &str, answer: &Generation) -> Result<()> {
+    if flags.json {
+        terminal::print_json(&jsonl::generation(&flags.generation, prompt, answer))?;
+    }
+    let status = answer.status();
+    let units = summary::units(status.reads_bytes);
+    match answer.finish {
         Finish::Context => {
-            tracing::warn!("stopped: the context of {} {units} is full", model.context());
+            tracing::warn!("stopped: the context of {} {units} is full", status.context);
         }
         Finish::Memory => tracing::warn!("stopped: no memory is left for a longer sequence"),
-        Finish::Stop | Finish::Length | Finish::Interrupted => {}
+        _ => {}
     }
-    let cut_short = match generation.finish {
+    let cut_short = match answer.finish {
         Finish::Length => " (--max-tokens)",
-        Finish::Interrupted => " (interrupted)",
-        Finish::Stop | Finish::Context | Finish::Memory => "",
+        Finish::Cancelled => " (interrupted)",
+        _ => "",
     };
-    let chunks = model.chunks().map(|chunks| format!(" | bytes per chunk: {}", chunks.rates()));
+    let sizes = answer.chunks.as_ref().map(summary::chunk_sizes);
     terminal::note(&format!(
-        "prefill: {} {units}, {:.1} {} | answer: {} {units}{cut_short}, {}{}",
-        generation.prefill.tokens,
-        generation.prefill.tokens_per_second(),
-        model.speed_unit(),
-        generation.tokens.len(),
-        model.summary(&generation.decode, &generation.work),
-        chunks.unwrap_or_default(),
+        "prefill: {} {units}, {} | answer: {} {units}{cut_short}, {}{}",
+        answer.prefill.tokens,
+        summary::speed(status, &answer.prefill),
+        answer.tokens.len(),
+        summary::costs(status, &answer.decode, &answer.stats),
+        sizes.map_or(String::new(), |sizes| format!(" | bytes per chunk: {sizes}")),
     ));
+    Ok(())
 }

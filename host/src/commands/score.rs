@@ -1,19 +1,16 @@
 //! `score`: how well a model predicts a text.
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use serde_json::{Value, json};
+use serde_json::json;
+use titan::internal::HasStatus;
+use titan::{Passage, ScoreOptions, Tokenizer};
 
 use crate::cli::ModelFlags;
-use crate::codec::Codec;
-use crate::generate::Phase;
-use crate::model::Source;
-use crate::record::{self, Record};
-use crate::scoring::Scoring;
-use crate::{terminal, text_file};
+use crate::terminal::{self, Progress};
+use crate::{jsonl, load, summary, text_file};
 
 #[derive(Args)]
 #[group(skip)]
@@ -42,82 +39,54 @@ pub fn execute(flags: &Flags) -> Result<()> {
     let raw = flags.text.as_deref().map(text_file::read_raw).transpose()?;
     let logits = flags.logits.as_deref();
     logits.map(|path| titan_files::check(path, &flags.text)).transpose()?;
-    let source = Source::fetch_to_score(&flags.model)?;
-    let Input { tokens, text, bytes } = match flags.text.as_deref().zip(raw) {
-        Some((path, raw)) => Input::of_file(&source.codec()?, path, raw)?,
-        None => {
-            let bytes = if source.reads_bytes() { flags.ids.len() - 1 } else { 0 };
-            Input { tokens: flags.ids.clone(), text: None, bytes }
-        }
+    let mut options = load::options(&flags.model);
+    (options.score_only, options.raw, options.skip_tokenizer) = (true, true, raw.is_none());
+    let loader = load::open(&flags.model.source.model, &options)?;
+    let passage = match flags.text.as_deref().zip(raw) {
+        Some((path, raw)) => passage_of_file(loader.tokenizer(), path, raw)?,
+        None => Passage::from_tokens(flags.ids.clone())?,
     };
-    let mut model = source.load_for(tokens.len())?;
+    let mut session = load::finish(loader, passage.tokens().len())?.session()?;
+    let mut scoring = ScoreOptions::default();
+    (scoring.stepwise, scoring.logits) = (flags.stepwise, flags.logits.clone());
+    let score = session.score(passage, &scoring, &mut Progress::default())?;
 
-    let (start, before) = (Instant::now(), model.work());
-    let scoring = Scoring { text: text.as_deref(), stepwise: flags.stepwise, logits };
-    let scores = scoring.run(&mut *model, &tokens)?;
-    let work = model.work().since(&before);
-    let phase = Phase { tokens: scores.positions, time: start.elapsed(), stats: work.stats };
-
-    let scored = tokens.len() - 1;
-    let perplexity = (scored > 0).then(|| (scores.nats / scored as f64).exp());
-    let bits_per_byte = scores.bits_per_byte(bytes);
-    let fields = json!({
-        "stepwise": flags.stepwise,
-        "positions": scores.positions,
-        "scored_tokens": scored,
-        "scored_bytes": (bytes > 0).then_some(bytes),
-        "nll": scores.nats,
-        "perplexity": perplexity,
-        "bits_per_byte": bits_per_byte,
-        "lookahead": scores.chunks.as_ref().is_some_and(|chunks| chunks.used_lookahead),
-        "prompt_tps": phase.tokens_per_second(),
-        "total_s": phase.time.as_secs_f64(),
-        "bytes_per_token": phase.bytes_per_token(),
-    });
-    let chunks = scores.chunks.as_ref().map(|chunks| chunks.fields(false));
-    let record = record::build("score", &*model, &work, [fields].into_iter().chain(chunks));
+    let (status, cost) = (score.status(), &score.cost);
     if flags.json {
-        terminal::print_json(&record)?;
+        let fields = json!({
+            "stepwise": flags.stepwise,
+            "positions": cost.tokens,
+            "scored_tokens": score.scored_tokens,
+            "scored_bytes": score.scored_bytes,
+            "nll": score.nll,
+            "perplexity": score.perplexity(),
+            "bits_per_byte": score.bits_per_byte(),
+            "lookahead": score.chunks.as_ref().is_some_and(|chunks| chunks.used_lookahead),
+            "prompt_tps": cost.tokens_per_second(),
+            "total_s": cost.time.as_secs_f64(),
+            "bytes_per_token": cost.bytes_per_token(),
+        });
+        let chunks = score.chunks.as_ref().map(|chunks| jsonl::chunks(chunks, false));
+        let own = [fields].into_iter().chain(chunks);
+        terminal::print_json(&jsonl::build("score", status, &cost.stats, own))?;
     } else {
-        let labels = labels(&record);
+        let caveats = summary::caveats(&score);
         let show =
-            |figure: Option<f64>| figure.map_or("n/a".into(), |it| format!("{it:.4}{labels}"));
-        let (perplexity, bits_per_byte) = (show(perplexity), show(bits_per_byte));
+            |figure: Option<f64>| figure.map_or("n/a".into(), |it| format!("{it:.4}{caveats}"));
+        let (perplexity, bits_per_byte) = (show(score.perplexity()), show(score.bits_per_byte()));
         let mut lines = format!("perplexity: {perplexity}\nbits per byte: {bits_per_byte}\n");
-        lines.extend(scores.chunks.map(|it| format!("bytes per chunk: {}\n", it.rates())));
+        let sizes = score.chunks.as_ref().map(summary::chunk_sizes);
+        lines.extend(sizes.map(|sizes| format!("bytes per chunk: {sizes}\n")));
         terminal::print(&lines)?;
     }
-    let line = model.summary(&phase, &work);
-    terminal::note(&format!("scored: {scored} {}, {line}", model.units()));
+    let (units, costs) =
+        (summary::units(status.reads_bytes), summary::costs(status, cost, &cost.stats));
+    terminal::note(&format!("scored: {} {units}, {costs}", score.scored_tokens));
     Ok(())
 }
 
-/// What must be said beside a record's score, if anything.
-pub fn labels(record: &Record) -> String {
-    let is_set = |field| record.get(field).is_some_and(|value| value == true);
-    let mut faults = record.get("faults").and_then(Value::as_array).into_iter().flatten();
-    let labels = [
-        (is_set("lookahead"), " (with lookahead)"),
-        (is_set("random_weights"), " (random weights)"),
-        (faults.any(|fault| fault["role"] == "chunker"), " (after a chunker failed)"),
-    ];
-    labels.into_iter().filter_map(|(applies, label)| applies.then_some(label)).collect()
-}
-
-struct Input {
-    tokens: Vec<u32>,
-    text: Option<Vec<u8>>,
-    /// Those that all but the first token spell, as nothing predicts that one; 0 if unknown.
-    bytes: usize,
-}
-
-impl Input {
-    fn of_file(codec: &Codec, path: &Path, raw: Vec<u8>) -> Result<Self> {
-        let text = codec.read(raw).with_context(|| text_file::failure(path))?;
-        ensure!(!text.is_empty(), "{} is empty", path.display());
-        let tokens = codec.encode_to_score(&text)?;
-        let first = codec.decode(tokens.get(..1).context("the text has no tokens")?)?;
-        let bytes = text.strip_prefix(first.as_bytes()).unwrap_or(&text).len();
-        Ok(Self { tokens, text: Some(text), bytes })
-    }
+fn passage_of_file(tokenizer: &Tokenizer, path: &Path, raw: Vec<u8>) -> Result<Passage> {
+    let text = text_file::for_model(tokenizer, raw).with_context(|| text_file::failure(path))?;
+    ensure!(!text.is_empty(), "{} is empty", path.display());
+    Ok(Passage::from_text(tokenizer, text)?)
 }

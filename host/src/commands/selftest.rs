@@ -5,13 +5,14 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::json;
+use titan::internal::system::{self, Cache};
 use titan_backends::Engine;
 use titan_backends::selftest::{self, Check};
 use titan_bytes::cuda;
 
 use crate::cli::{MAX_THREADS, up_to};
+use crate::jsonl;
 use crate::terminal::{self, interrupt};
-use crate::{record, system};
 
 /// For each of two passes.
 const DISK_TIME: Duration = Duration::from_secs(1);
@@ -30,7 +31,7 @@ pub struct Flags {
 pub fn execute(flags: &Flags) -> Result<()> {
     let threads = flags.threads.unwrap_or_else(system::default_threads);
     // Packs are read from here, so this is the disk to measure.
-    let scratch = system::packs_dir()?;
+    let scratch = Cache::Packs.folder()?;
     let say = |line: String| if flags.json { Ok(()) } else { terminal::print(&(line + "\n")) };
 
     let (mut checks, mut failures) = (Vec::new(), 0);
@@ -67,7 +68,7 @@ pub fn execute(flags: &Flags) -> Result<()> {
     say(format!("memory: {memory:.1} GB/s on {threads} threads"))?;
     if flags.json {
         terminal::print_json(&json!({
-            "version": record::VERSION,
+            "version": jsonl::VERSION,
             "kind": "selftest",
             "passed": failures == 0,
             "checks": checks,
@@ -75,7 +76,7 @@ pub fn execute(flags: &Flags) -> Result<()> {
             "disk_one_reader_gb_s": alone,
             "memory_gb_s": memory,
             "threads": threads,
-            "env": record::environment(),
+            "env": jsonl::environment(),
         }))?;
     }
     ensure!(failures == 0, "{failures} of {} checks failed", checks.len());

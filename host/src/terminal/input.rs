@@ -21,8 +21,7 @@ pub fn read_all() -> Result<Vec<u8>> {
 }
 
 /// The next line without its ending, or none at the end of the input. A terminal shows a prompt.
-/// `idle` is called now and then during the wait.
-pub fn read_line(mut idle: impl FnMut()) -> Result<Option<String>> {
+pub fn read_line() -> Result<Option<String>> {
     let read = || {
         let mut bytes = Vec::new();
         io::stdin().lock().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut bytes)?;
@@ -35,10 +34,7 @@ pub fn read_line(mut idle: impl FnMut()) -> Result<Option<String>> {
         Ok((!bytes.is_empty()).then(|| line.trim_end_matches(['\r', '\n']).to_owned()))
     };
     super::prompt();
-    let line = interruptibly(read, || {
-        idle();
-        super::prompt();
-    });
+    let line = interruptibly(read, super::prompt);
     super::leave_prompt();
     if is_terminal() && !matches!(line, Ok(Some(_))) {
         super::tell("");

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::OnceLock;
 
+use titan::internal::NOTICE;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -10,8 +11,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, format};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-use super::{escape, line_break};
-use crate::ranks;
+use super::{escape, is_follower, line_break, rank_prefix};
 
 /// The target of what plugins log and print. Their authors should not need `-v` to see it.
 const PLUGIN: &str = "plugin";
@@ -28,13 +28,15 @@ pub fn start(verbosity: u8, quiet: bool) {
     };
     LEVEL.get_or_init(|| level);
     let plugin_level = if quiet { level } else { level.max(LevelFilter::INFO) };
+    let notice_level = if is_follower() { LevelFilter::OFF } else { plugin_level };
+    let targets = [(PLUGIN, plugin_level), (NOTICE, notice_level)];
     tracing_subscriber::fmt()
         .with_max_level(plugin_level)
         .with_writer(io::stderr)
         .log_internal_errors(false)
         .event_format(LogLine)
         .finish()
-        .with(Targets::new().with_default(level).with_target(PLUGIN, plugin_level))
+        .with(Targets::new().with_default(level).with_targets(targets))
         .init();
 }
 
@@ -60,11 +62,11 @@ where
         let level = match *event.metadata().level() {
             // Only what ends the command is called an error.
             Level::ERROR | Level::WARN => "warning: ".to_owned(),
-            Level::INFO if event.metadata().target() == PLUGIN => String::new(),
+            Level::INFO if [PLUGIN, NOTICE].contains(&event.metadata().target()) => String::new(),
             level => level.as_str().to_lowercase() + ": ",
         };
         let mut message = String::new();
         context.format_fields(format::Writer::new(&mut message), event)?;
-        writeln!(writer, "{}{level}{}{}", line_break(), ranks::prefix(), escape(&message))
+        writeln!(writer, "{}{level}{}{}", line_break(), rank_prefix(), escape(&message))
     }
 }

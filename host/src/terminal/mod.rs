@@ -14,7 +14,6 @@ use clap::ColorChoice;
 use serde::Serialize;
 use tracing::level_filters::LevelFilter;
 
-use crate::ranks;
 pub use progress::{Progress, count_bar};
 
 /// Whether stdout, which may share a screen with stderr, has left a line unfinished.
@@ -80,7 +79,7 @@ pub fn note(line: &str) {
 }
 
 pub fn report(error: &anyhow::Error) {
-    tell(&format!("error: {}{error:#}", ranks::prefix()));
+    tell(&format!("error: {}{error:#}", rank_prefix()));
 }
 
 /// There is nowhere to report a failure of stderr.
@@ -105,7 +104,17 @@ fn leave_prompt() {
 }
 
 fn is_quiet() -> bool {
-    LevelFilter::current() == LevelFilter::OFF || ranks::is_follower()
+    LevelFilter::current() == LevelFilter::OFF || is_follower()
+}
+
+/// Whether this process is an MPI rank other than the first, which shows only warnings and errors.
+pub fn is_follower() -> bool {
+    titan_ranks::launched().rank > 0
+}
+
+/// What a follower puts before a warning or an error.
+fn rank_prefix() -> String {
+    if is_follower() { format!("rank {}: ", titan_ranks::launched().rank) } else { String::new() }
 }
 
 /// Spells out the control characters that could drive a terminal.

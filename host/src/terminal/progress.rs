@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
 use indicatif::{DecimalBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use titan::{Task, Unit};
 
 use super::{escape, interrupt, is_quiet, note};
 
@@ -11,33 +11,45 @@ const BYTES: &str =
     "{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
 const WAITING: &str = "{msg} {spinner} {elapsed}";
 
-/// Shows downloads and packing, and cancels them on Ctrl-C.
+/// Shows the library's long tasks, and cancels them on Ctrl-C.
 #[derive(Default)]
 pub struct Progress {
     bar: Option<ProgressBar>,
 }
 
-impl titan_checkpoint::Progress for Progress {
-    fn start(&mut self, label: &str, total_bytes: u64) {
-        let bar = bar(label, total_bytes, if total_bytes == 0 { WAITING } else { BYTES });
-        match (bar.is_hidden(), total_bytes) {
-            (true, 0) => note(label),
-            (true, _) => note(&format!("{label} ({})", DecimalBytes(total_bytes))),
-            (false, _) => bar.enable_steady_tick(Duration::from_millis(200)),
-        }
-        self.bar = Some(bar);
+impl titan::Progress for Progress {
+    fn start(&mut self, task: &Task) {
+        self.bar = Some(match task.unit {
+            Unit::FileBytes => file_bar(&task.label, task.total),
+            Unit::TextBytes => count_bar(&task.label, task.total as usize, "bytes"),
+            _ => count_bar(&task.label, task.total as usize, "tokens"),
+        });
     }
 
-    fn advance(&mut self, bytes: u64) -> Result<()> {
+    fn advance(&mut self, amount: u64) {
         if let Some(bar) = &self.bar {
-            bar.inc(bytes);
+            bar.inc(amount);
         }
-        interrupt::check()
+    }
+
+    fn is_cancelled(&mut self) -> bool {
+        interrupt::is_pending()
     }
 
     fn finish(&mut self) {
         self.bar = None;
     }
+}
+
+/// Without a terminal, this prints one line instead. A total of 0 is a wait of unknown length.
+fn file_bar(label: &str, total_bytes: u64) -> ProgressBar {
+    let bar = bar(label, total_bytes, if total_bytes == 0 { WAITING } else { BYTES });
+    match (bar.is_hidden(), total_bytes) {
+        (true, 0) => note(label),
+        (true, _) => note(&format!("{label} ({})", DecimalBytes(total_bytes))),
+        (false, _) => bar.enable_steady_tick(Duration::from_millis(200)),
+    }
+    bar
 }
 
 /// A bar for a terminal only, gone once it is dropped.

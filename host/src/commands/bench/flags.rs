@@ -3,7 +3,7 @@
 use clap::Args;
 
 use crate::cli::{
-    DEFAULT_MODEL, Engine, GenerationFlags, MAX_COUNT, MAX_THREADS, ModelFlags, PluginFlags,
+    Backend, DEFAULT_MODEL, GenerationFlags, MAX_COUNT, MAX_THREADS, ModelFlags, PluginFlags,
     Quantisation, size, up_to,
 };
 use crate::prompts::PromptFlags;
@@ -31,7 +31,7 @@ pub struct Shared {
     pub quant: Option<Quantisation>,
     /// The back end that computes; auto is as for `run`
     #[arg(long, ignore_case = true, default_value = "auto")]
-    pub engine: Engine,
+    pub engine: Backend,
     /// The most tokens in a sequence [default: the model's limit]
     #[arg(long, value_name = "N", value_parser = up_to(MAX_COUNT))]
     pub context: Option<usize>,

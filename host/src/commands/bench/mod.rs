@@ -8,7 +8,7 @@ mod cell;
 mod experts;
 mod flags;
 mod ledger;
-mod player;
+mod plugin_spec;
 mod runner;
 mod shard;
 mod subject;
@@ -27,7 +27,7 @@ use self::runner::Runner;
 use self::shard::Shard;
 use self::subject::{Kind, Subject};
 use crate::cli::DEFAULT_MODEL;
-use crate::{record, terminal};
+use crate::{jsonl, terminal};
 
 const MAX_REPEATS: i64 = 1000;
 
@@ -129,7 +129,7 @@ fn list(cell: &Cell, ledger: &Ledger, flags: &Flags) -> Result<()> {
     let (left, failure) = (ledger.runs_left(cell, flags.repeats), ledger.failure(cell));
     if flags.json {
         let plan = json!({
-            "version": record::VERSION,
+            "version": jsonl::VERSION,
             "kind": "bench-cell",
             "cell": cell.id,
             "tag": flags.tag,
@@ -138,7 +138,7 @@ fn list(cell: &Cell, ledger: &Ledger, flags: &Flags) -> Result<()> {
             "error": failure.map(|failure| &failure.error),
             "runs": cell.runs,
         });
-        return terminal::print_json(&record::merge([plan, cell.settings.clone()]));
+        return terminal::print_json(&jsonl::merge([plan, cell.settings.clone()]));
     }
     let state = match (failure, left) {
         (Some(failure), _) if failure.is_out_of_memory => "out of memory".to_owned(),

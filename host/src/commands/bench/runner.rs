@@ -9,7 +9,7 @@ use super::cell::Cell;
 use super::ledger::{Ledger, OUT_OF_MEMORY};
 use super::subject::Subject;
 use super::worker::{Exhausted, Worker};
-use crate::record;
+use crate::jsonl;
 use crate::terminal::{self, interrupt};
 
 pub struct Runner<'a> {
@@ -95,11 +95,11 @@ impl<'a> Runner<'a> {
             "run": run,
             "repeat": if is_warmup { -1 } else { i64::from(round) },
         });
-        let header = record::header(self.subject.kind().of_records());
+        let header = jsonl::header(self.subject.kind().of_records());
         let parts = [header.clone()].into_iter().chain(outcome);
         // The header comes again, to replace the worker's own command line.
         let parts = parts.chain([cell.runs[run].clone(), place, header]);
-        let mut record = record::merge(parts);
+        let mut record = jsonl::merge(parts);
         self.subject.complete(&mut record);
         let record = Value::Object(record);
         self.out.append(&record)?;

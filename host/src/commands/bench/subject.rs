@@ -5,7 +5,7 @@ use clap::ValueEnum;
 use serde_json::Value;
 
 use super::cell::Cell;
-use crate::record::Record;
+use crate::jsonl::Record;
 
 /// A family of models, with a sweep's settings for it.
 pub trait Subject {

@@ -17,8 +17,8 @@ use serde_json::Value;
 use tracing::level_filters::LevelFilter;
 
 use super::subject::Kind;
-use crate::record::Record;
-use crate::system::process::{die_first_for_memory, exit_when_stdin_closes, this_program};
+use crate::child::{die_first_for_memory, exit_when_stdin_closes, this_program};
+use crate::jsonl::Record;
 use crate::terminal::{self, interrupt};
 
 const INTERRUPT_POLL: Duration = Duration::from_millis(100);

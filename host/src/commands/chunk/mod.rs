@@ -1,21 +1,21 @@
 //! `chunk`: where a text's chunks start.
 
-mod alone;
+mod spans;
 mod statistics;
 mod view;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ColorChoice};
 use serde_json::json;
+use titan::internal::{HasStatus, Reporter, chunk_without_model};
+use titan::{Chunks, Passage, ScoreOptions, Stage};
 
-use crate::chunks::{Chunks, Stage};
 use crate::cli::{ModelFlags, narrowed};
-use crate::model::Source;
-use crate::record::{self, Record};
-use crate::scoring::Scoring;
-use crate::{terminal, text_file};
+use crate::jsonl::{self, Record};
+use crate::terminal::{self, Progress};
+use crate::{load, summary, text_file};
 use statistics::Statistics;
 
 #[derive(Args)]
@@ -66,7 +66,7 @@ pub fn execute(flags: &Flags) -> Result<()> {
     flags.html.as_deref().map(|page| titan_files::check(page, [&flags.file])).transpose()?;
     let model = Some(&flags.model.source.model).filter(|model| !model.is_empty());
     let Outcome { chunks, mut record, verdict } = match model {
-        None => alone::chunk(&flags.model, &text)?,
+        None => without_model(&flags.model, &text)?,
         Some(_) => with_model(&flags.model, &text)?,
     };
 
@@ -84,12 +84,12 @@ pub fn execute(flags: &Flags) -> Result<()> {
     }
 
     if flags.json {
-        let mut fields = chunks.fields(true);
+        let mut fields = jsonl::chunks(&chunks, true);
         for (index, statistics) in statistics.iter().enumerate() {
             fields["stages"][index]["statistics"] = json!(statistics);
         }
         let file = json!({"file": flags.file.to_string_lossy(), "bytes": text.len()});
-        record.extend(record::merge([file, fields]));
+        record.extend(jsonl::merge([file, fields]));
         return terminal::print_json(&record);
     }
     if flags.html.is_none() {
@@ -101,23 +101,31 @@ pub fn execute(flags: &Flags) -> Result<()> {
     lines.iter().chain(&verdict).try_for_each(|line| terminal::print(&format!("{line}\n")))
 }
 
-fn with_model(flags: &ModelFlags, text: &[u8]) -> Result<Outcome> {
-    let source = Source::fetch_to_score(flags)?;
-    let name = &flags.source.model;
-    ensure!(source.reads_bytes(), "{name} has no chunks; --model takes an H-Net or a Bolmo here");
-    let tokens = source.codec()?.encode_to_score(text)?;
-    let mut model = source.load_for(tokens.len())?;
-    let scoring = Scoring { text: Some(text), stepwise: false, logits: None };
-    let mut scores = scoring.run(&mut *model, &tokens)?;
+fn without_model(flags: &ModelFlags, text: &[u8]) -> Result<Outcome> {
+    let progress = &mut Progress::default();
+    let (chunks, plugins) =
+        chunk_without_model(&load::options(flags), text, &mut Reporter(progress))?;
+    let fields = json!({"model": null, "plugins": jsonl::plugins(&plugins)});
+    Ok(Outcome { chunks, record: jsonl::merge([jsonl::header("chunk"), fields]), verdict: None })
+}
 
-    let bits = scores.bits_per_byte(text.len());
-    let chunks = scores.chunks.take().expect("a byte model has chunks");
+fn with_model(flags: &ModelFlags, text: &[u8]) -> Result<Outcome> {
+    let (name, mut options) = (&flags.source.model, load::options(flags));
+    (options.score_only, options.raw) = (true, true);
+    let loader = load::open(name, &options)?;
+    ensure!(loader.reads_bytes(), "{name} has no chunks; --model takes an H-Net or a Bolmo here");
+    let passage = Passage::from_text(loader.tokenizer(), text)?;
+    let engine = load::finish(loader, passage.tokens().len())?;
+    let score =
+        engine.session()?.score(passage, &ScoreOptions::default(), &mut Progress::default())?;
+
+    let (bits, caveats) = (score.bits_per_byte(), summary::caveats(&score));
+    let status = score.status().clone();
+    let chunks = score.chunks.context("the model gave no chunks")?;
     let fields = json!({"bits_per_byte": bits, "lookahead": chunks.used_lookahead});
-    let record = record::build("chunk", &*model, &model.work(), [fields]);
-    let labels = super::score::labels(&record);
     Ok(Outcome {
         chunks,
-        record,
-        verdict: bits.map(|it| format!("bits per byte: {it:.4}{labels}")),
+        record: jsonl::build("chunk", &status, &engine.stats()?, [fields]),
+        verdict: bits.map(|it| format!("bits per byte: {it:.4}{caveats}")),
     })
 }

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use serde::Serialize;
+use titan::Stage;
 
-use crate::chunks::{Stage, character_across};
+use super::spans::{character_across, spans};
 
 /// The sizes of one stage's chunks, in bytes. A percentile is that of the nearest rank.
 #[derive(Serialize)]
@@ -23,7 +24,7 @@ pub struct Statistics {
 impl Statistics {
     /// `text` is not empty.
     pub fn of(stage: &Stage, text: &[u8]) -> Self {
-        let mut sizes: Vec<_> = stage.spans(text).map(|span| span.len()).collect();
+        let mut sizes: Vec<_> = spans(stage, text).map(|span| span.len()).collect();
         sizes.sort_unstable();
         let at = |percent: usize| sizes[(sizes.len() * percent).div_ceil(100).saturating_sub(1)];
         let severed = stage.starts.iter().filter_map(|&start| character_across(text, start));

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use itertools::Itertools;
+use titan::{Chunks, Stage};
 use titan_report::{printable, xml};
 
-use crate::chunks::{Chunks, Stage, character_across};
+use super::spans::{character_across, spans};
 
 /// Pale backgrounds of the 256-colour palette, under black text.
 const SHADES: [u8; 3] = [153, 223, 151];
@@ -23,7 +24,7 @@ span:hover { outline: 1px solid }
 
 /// Ends with a blank line.
 pub fn terminal(text: &[u8], stage: &Stage, shaded: bool) -> String {
-    let chunks = |line_break| stage.spans(text).map(move |span| spell(text, span, line_break));
+    let chunks = |line_break| spans(stage, text).map(move |span| spell(text, span, line_break));
     // A background that runs over a line break would fill the rest of the line.
     let shade = |(chunk, shade): (String, &u8)| {
         let paint = |line: &str| match line {
@@ -54,7 +55,7 @@ pub fn page(
     page.extend(verdict.map(|verdict| format!("<p>{}</p>\n", xml(verdict))));
     for (stage, heading) in chunks.stages.iter().zip(headings) {
         page += &format!("<h2>{}</h2>\n<pre>", xml(heading));
-        for span in stage.spans(text) {
+        for span in spans(stage, text) {
             let shown = spell(text, span.clone(), "↵\n").replace('&', "&amp;").replace('<', "&lt;");
             page += &format!("<span title=\"{span:?}\">{shown}</span>");
         }

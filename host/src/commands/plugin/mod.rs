@@ -14,7 +14,7 @@ use serde_json::json;
 use titan_sandbox::{Limits, Plugin, bundled};
 
 use crate::terminal::{self, interrupt};
-use crate::{plugins, record};
+use crate::{jsonl, plugins};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -73,7 +73,7 @@ fn as_text(plugin: &Plugin) -> String {
 
 fn as_record(plugin: &Plugin) -> serde_json::Value {
     json!({
-        "version": record::VERSION,
+        "version": jsonl::VERSION,
         "kind": "plugin",
         "name": plugin.label(),
         "roles": role_names(plugin),

@@ -13,7 +13,7 @@ use titan_sandbox::Plugin;
 use super::target::TargetFlags;
 use crate::cli::{MAX_COUNT, Pool, up_to};
 use crate::traces::{self, TraceFlags};
-use crate::{record, terminal, text_file};
+use crate::{jsonl, terminal, text_file};
 
 const MAX_TOKENS: u64 = 4096;
 
@@ -89,7 +89,7 @@ pub fn execute(flags: &Flags) -> Result<()> {
 
     if flags.json {
         terminal::print_json(&json!({
-            "version": record::VERSION,
+            "version": jsonl::VERSION,
             "kind": "plugin-test",
             "name": plugin.full_label(),
             "snapshot": path.to_string_lossy(),

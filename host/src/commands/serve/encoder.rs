@@ -1,80 +1,43 @@
 //! From what clients send to the tokens that `run` would feed.
 
-use std::sync::Arc;
-
 use anyhow::Result;
+use titan::Tokenizer;
+use titan::internal::ChatHistory;
 use titan_server::{Encoder, Prompt, Request};
-use titan_text::{ChatTemplate, Message, Transcripts, Turn};
-
-use crate::codec::Codec;
-
-/// About half a million tokens, over all the turns of recent chats.
-pub const TRANSCRIPT_BYTES: usize = 4 << 20;
+use titan_text::Message;
 
 pub struct Prompts {
-    codec: Arc<Codec>,
-    template: Option<ChatTemplate>,
+    tokenizer: Tokenizer,
     system: Option<String>,
-    transcripts: Transcripts,
+    history: ChatHistory,
 }
 
 impl Prompts {
-    pub fn new(codec: Arc<Codec>, template: Option<ChatTemplate>, system: Option<String>) -> Self {
-        Self { codec, template, system, transcripts: Transcripts::new(TRANSCRIPT_BYTES) }
+    pub fn new(tokenizer: &Tokenizer, system: Option<String>) -> Self {
+        Self { tokenizer: tokenizer.clone(), system, history: ChatHistory::new(tokenizer.clone()) }
     }
 
-    fn render(&self, messages: &[Message]) -> Result<String> {
+    /// Adds the server's system message to a chat that has none.
+    fn with_system(&self, messages: &[Message]) -> Vec<Message> {
         let has_system = messages.iter().any(|message| message.role == "system");
         let system = self.system.as_deref().filter(|_| !has_system);
         let system = system.map(|text| Message::new("system", text));
-        let messages: Vec<_> = system.into_iter().chain(messages.iter().cloned()).collect();
-        match &self.template {
-            Some(template) => template.render(&messages),
-            None => Ok(plain_text(&messages)),
-        }
+        system.into_iter().chain(messages.iter().cloned()).collect()
     }
-
-    fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        let text = &self.render(messages)?;
-        let Some(tokenizer) = self.codec.tokenizer() else {
-            return self.codec.encode(text.as_bytes());
-        };
-        match self.transcripts.spell(tokenizer, Turn { messages, text })? {
-            Some(tokens) => Ok(tokens),
-            None if self.template.is_some() => tokenizer.encode_verbatim(text),
-            None => tokenizer.encode(text),
-        }
-    }
-}
-
-/// Each message starts a line, but for an answer, which continued the text before it.
-fn plain_text(messages: &[Message]) -> String {
-    let mut text = String::new();
-    for Message { role, content } in messages {
-        if !text.is_empty() && role != "assistant" {
-            text.push('\n');
-        }
-        text.push_str(content);
-    }
-    text
 }
 
 impl Encoder for Prompts {
     fn encode(&self, prompt: &Prompt) -> Result<Vec<u32>> {
         match prompt {
-            Prompt::Chat(messages) => self.encode_chat(messages),
+            Prompt::Chat(messages) => self.history.encode(&self.with_system(messages)),
             Prompt::Text(text) if text.is_empty() => Ok(Vec::new()),
-            Prompt::Text(text) => self.codec.encode(text.as_bytes()),
+            Prompt::Text(text) => Ok(self.tokenizer.encode(text)?),
             Prompt::Tokens(tokens) => Ok(tokens.clone()),
         }
     }
 
     fn answered(&self, request: &Request, tokens: &[u32], shown: &str) -> Result<()> {
-        let (Prompt::Chat(messages), Some(tokenizer)) = (&request.prompt, self.codec.tokenizer())
-        else {
-            return Ok(());
-        };
-        let turn = Turn { messages, text: &self.render(messages)? };
-        self.transcripts.remember(tokenizer, turn, &request.tokens, tokens, shown)
+        let Prompt::Chat(messages) = &request.prompt else { return Ok(()) };
+        self.history.remember(&self.with_system(messages), &request.tokens, tokens, shown)
     }
 }

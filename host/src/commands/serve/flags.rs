@@ -1,13 +1,18 @@
+//! The flags of `serve`.
+
 use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use serde_json::Value;
 use titan_server::{Access, Limits};
 
 use crate::cli::{GenerationFlags, MAX_COUNT, ModelFlags, size, up_to};
-use crate::commands::record::{SignalFlags, model_name};
+use crate::jsonl::Record;
+use crate::recording::{SignalFlags, model_name};
+use crate::terminal;
 
 const KEY_VARIABLE: &str = "TITAN_API_KEY";
 
@@ -104,7 +109,15 @@ impl Flags {
         Ok(Access { api_key, origins: self.allow_origin.clone() })
     }
 
-    /// The one to report comes first.
+    /// Prints a record. Records get shared, so none has a command line that could hold the key.
+    pub fn print_record(&self, mut record: Record) -> Result<()> {
+        if self.api_key.is_some() {
+            record.insert("cmd".to_owned(), Value::Null);
+        }
+        terminal::print_json(&record)
+    }
+
+    /// The model's names. The one to report comes first.
     pub fn names(&self) -> Vec<String> {
         let model = &self.model.source.model;
         self.name.iter().cloned().chain([model_name(model), model.clone()]).collect()

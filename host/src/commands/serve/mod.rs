@@ -1,22 +1,21 @@
 //! `serve`: the model behind OpenAI's HTTP interface.
 
 mod encoder;
-mod engine;
+mod executor;
 mod flags;
 mod recorder;
 
 use std::net::TcpListener;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde_json::json;
+use titan::internal::{ChatHistory, EngineExt};
 use titan_server::{Card, Config};
 
-use crate::model::{Model, Source};
-use crate::record;
 use crate::terminal::{self, interrupt};
+use crate::{jsonl, load, summary};
 use encoder::Prompts;
-use engine::Live;
+use executor::SessionExecutor;
 pub use flags::Flags;
 use recorder::Recorder;
 
@@ -30,18 +29,19 @@ pub fn execute(flags: &Flags) -> Result<()> {
         tracing::warn!("anyone who can reach {address} can use the model; see --api-key");
     }
 
-    let mut model_flags = flags.model.clone();
-    model_flags.plugins.watch = flags.watch;
-    model_flags.set_aside = limits.memory() + encoder::TRANSCRIPT_BYTES as u64;
-    let source = Source::fetch(&model_flags)?;
-    let codec = Arc::new(source.codec()?);
-    let template = if flags.raw { None } else { source.template()? };
-    let prompts = Box::new(Prompts::new(codec.clone(), template, flags.system.clone()));
-    let mut model = source.load_for(1)?;
-    let recorder = Recorder::start(&flags.recording, &mut *model)?;
-    let (names, context) = (flags.names(), longest_prompt(&*model));
-    if context < model.context() {
-        terminal::note(&format!("the memory allows sequences of {context} {}", model.units()));
+    let mut options = load::options(&flags.model);
+    (options.raw, options.watch) = (flags.raw, flags.watch);
+    options.reserved_memory = limits.memory() + ChatHistory::MAX_BYTES as u64;
+    let loader = load::open(&flags.model.source.model, &options)?;
+    // A missing or broken template is an error now, and not at the first chat.
+    loader.tokenizer().has_chat_template()?;
+    let prompts = Box::new(Prompts::new(loader.tokenizer(), flags.system.clone()));
+    let engine = load::finish(loader, 1)?;
+    let recorder = Recorder::start(&flags.recording, &engine)?;
+    let (names, context) = (flags.names(), engine.longest_sequence()?);
+    if context < engine.context() {
+        let units = summary::units(engine.reads_bytes());
+        terminal::note(&format!("the memory allows sequences of {context} {units}"));
     }
 
     interrupt::check()?;
@@ -50,38 +50,18 @@ pub fn execute(flags: &Flags) -> Result<()> {
     match flags.json {
         true => {
             let own = json!({"url": url, "name": names[0]});
-            print_record(flags, record::merge([record::header("serve"), model.setup(), own]))?
+            let setup = jsonl::setup(&engine.status()?);
+            flags.print_record(jsonl::merge([jsonl::header("serve"), setup, own]))?
         }
         false => terminal::print(&format!("serving {} at {url}\n", names[0]))?,
     }
-    let card = Card { names, vocabulary: model.inputs(), context };
-    let mut engine = Live::new(flags, &codec, model, recorder);
+    let card = Card { names, vocabulary: engine.vocabulary(), context };
+    let mut executor = SessionExecutor::new(flags, engine, recorder)?;
     let config = Config { card, access, limits };
     let served =
-        titan_server::serve(listener, config, prompts, &mut engine, &interrupt::is_pending);
-    let finished = engine.finish();
+        titan_server::serve(listener, config, prompts, &mut executor, &interrupt::is_pending);
+    let finished = executor.finish();
     // A signal is how a server is meant to end.
     interrupt::dismiss();
     served.and(finished)
-}
-
-/// Within both the context and the memory.
-fn longest_prompt(model: &dyn Model) -> usize {
-    let (mut fits, mut at_most) = (0, model.context());
-    while fits < at_most {
-        let middle = at_most - (at_most - fits) / 2;
-        match model.check_length(middle) {
-            Ok(()) => fits = middle,
-            Err(_) => at_most = middle - 1,
-        }
-    }
-    fits
-}
-
-/// Records get shared, so none has a command line that could hold the key.
-fn print_record(flags: &Flags, mut record: record::Record) -> Result<()> {
-    if flags.api_key.is_some() {
-        record.insert("cmd".to_owned(), json!(null));
-    }
-    terminal::print_json(&record)
 }

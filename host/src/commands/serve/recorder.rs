@@ -10,11 +10,12 @@ use std::{fs, process};
 
 use anyhow::{Context, Error, Result};
 use indicatif::DecimalBytes;
+use titan::Engine;
+use titan::internal::EngineExt;
 use titan_hooks::Routing;
 use titan_trace::{Recording, Split, Writer};
 
 use super::flags::RecordingFlags;
-use crate::model::Model;
 use crate::terminal;
 
 const FAMILY: &str = "live";
@@ -24,7 +25,7 @@ const HELD_OUT_EVERY: u64 = 3;
 const LONGEST_OPEN: Duration = Duration::from_secs(300);
 
 pub struct Recorder {
-    /// Shared with the decoder's observer. None once recording has failed.
+    /// Shared with the engine's observer. None once recording has failed.
     file: Arc<Mutex<Option<TraceFile>>>,
     series: Series,
     rows_per_file: usize,
@@ -50,20 +51,19 @@ struct TraceFile {
 }
 
 impl Recorder {
-    pub fn start(flags: &RecordingFlags, model: &mut dyn Model) -> Result<Option<Self>> {
+    pub fn start(flags: &RecordingFlags, engine: &Engine) -> Result<Option<Self>> {
         let Some(folder) = flags.record.clone() else { return Ok(None) };
-        let model =
-            model.as_experts().context("--record traces experts, and this model has none")?;
+        let recording = flags.signals.recording(&engine.status()?);
+        let recording = recording.context("--record traces experts, and this model has none")?;
         fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
         let stem = format!("{}-{}", jiff::Zoned::now().strftime("%Y%m%d-%H%M%S"), process::id());
-        let mut series =
-            Series { folder, stem, recording: flags.signals.recording(model), files: 0 };
+        let mut series = Series { folder, stem, recording, files: 0 };
         let file = Arc::new(Mutex::new(Some(series.next_file()?)));
         let observed = file.clone();
-        model.decoder.observe(Box::new(move |step| {
+        engine.observe(Box::new(move |step| {
             lock(&observed).iter_mut().for_each(|file| file.write(step));
             Ok(())
-        }));
+        }))?;
         Ok(Some(Self { file, series, rows_per_file: flags.record_rows, requests: 0 }))
     }
 

@@ -15,7 +15,7 @@ use super::records::{Context as RecordContext, Yardsticks};
 use super::{Flags, timing};
 use crate::cli::Pool;
 use crate::plugins::{self, DEFAULT_POLICY, PLAIN_POLICY};
-use crate::sweep::{self, Contestant};
+use crate::sweep::{self, Candidate};
 use crate::terminal::{count_bar, interrupt};
 use crate::traces;
 
@@ -34,8 +34,8 @@ pub struct Key {
 /// The plugins of a sweep.
 pub struct Field {
     /// The user's, and then `lru` and `belady`, which the gap is measured between.
-    pub policies: Vec<Contestant>,
-    pub predictors: Vec<Option<Contestant>>,
+    pub policies: Vec<Candidate>,
+    pub predictors: Vec<Option<Candidate>>,
     signals: Vec<Signal>,
     /// The one that `run` would take with these plugins.
     default_pool: Pool,
@@ -96,7 +96,7 @@ pub fn sweep(flags: &Flags) -> Result<Vec<Value>> {
 
 impl Field {
     fn new(sandbox: &Sandbox, specs: &[String], signals: Vec<Signal>) -> Result<Self> {
-        let mut chosen = sweep::contestants(sandbox, specs)?;
+        let mut chosen = sweep::candidates(sandbox, specs)?;
         if specs.is_empty() {
             let names = ["lru", "lfu-decay", "learned", "belady", "none", "lookahead", "probe"];
             chosen = sweep::bundled(sandbox, &names)?;
@@ -115,8 +115,8 @@ impl Field {
         if chosen.predictors.is_empty() {
             chosen.predictors.push(None);
         }
-        for contestant in chosen.policies.iter().chain(chosen.predictors.iter().flatten()) {
-            contestant.plugin.instantiate(&signals)?;
+        for candidate in chosen.policies.iter().chain(chosen.predictors.iter().flatten()) {
+            candidate.plugin.instantiate(&signals)?;
         }
         chosen.policies.extend(sweep::bundled(sandbox, &["lru", "belady"])?.policies);
         Ok(Self { policies: chosen.policies, predictors: chosen.predictors, signals, default_pool })
@@ -152,7 +152,7 @@ impl Field {
             .collect()
     }
 
-    pub fn players(&self, key: Key) -> (&Contestant, Option<&Contestant>) {
+    pub fn players(&self, key: Key) -> (&Candidate, Option<&Candidate>) {
         (
             &self.policies[key.policy],
             key.predictor.and_then(|(index, _)| self.predictors[index].as_ref()),

@@ -10,7 +10,7 @@ use titan_cache::{KeyCache, KeyTrace};
 use titan_sandbox::{Limits, Plugin, Signal};
 
 use crate::terminal::interrupt;
-use crate::{plugins, record, sweep, text_file};
+use crate::{jsonl, plugins, sweep, text_file};
 
 /// Keys replayed between two looks for Ctrl-C.
 const STRIDE: usize = 1 << 12;
@@ -42,7 +42,7 @@ fn replay(path: &Path, trace: &KeyTrace, plugin: &Plugin, capacity: usize) -> Re
     }
     let seconds = started.elapsed().as_secs_f64();
     Ok(json!({
-        "version": record::VERSION,
+        "version": jsonl::VERSION,
         "kind": "simulate-keys",
         "keys": path.to_string_lossy(),
         "policy": plugin.full_label(),

@@ -3,14 +3,15 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use titan::internal::Reporter;
 use titan_hooks::ModelShape;
 use titan_offload::{Decoder, DiskSpeed, Options, Stats};
 use titan_sim::Timing;
 use titan_trace::Trace;
 
 use crate::cli::{ModelFlags, Quantisation};
-use crate::model::experts::ExpertSource;
-use crate::terminal::{self, interrupt};
+use crate::load;
+use crate::terminal::{self, Progress, interrupt};
 
 const PROMPT_TOKENS: usize = 64;
 const TIMED_TOKENS: usize = 96;
@@ -28,19 +29,25 @@ pub fn measure(
     (flags.nocache, flags.preload, flags.prefetch_workers) = (true, true, loaders);
     // Enough to hold a token's picks and the predictor's wrong guesses, and few enough to miss.
     flags.capacity = Some((2 * shape.top_k).min(shape.top_k.midpoint(shape.experts)) as usize);
-    let load = || ExpertSource::fetch(&flags)?.load();
+    let load = || {
+        let mut source = load::source(name, &load::expert_options(&flags))?;
+        let progress = &mut Progress::default();
+        source.pack(&mut Reporter(progress))?;
+        source.load(1, None, &mut Reporter(progress))
+    };
     let mut model = load().with_context(|| {
         format!("cannot measure the model of {} (--model says where it is)", trace.name())
     })?;
+    let (decoder, checkpoint) = model.decoder().context("the model has no experts")?;
     let size = |shape: ModelShape| {
         format!("{} layers of {} of {} experts", shape.layers, shape.top_k, shape.experts)
     };
-    let (traced, found) = (size(shape), size(model.decoder.shape()));
+    let (traced, found) = (size(shape), size(decoder.shape()));
     ensure!(traced == found, "{} has {traced}, and {name} has {found}", trace.name());
     terminal::note(&format!("measuring {name} on this machine"));
 
     let options = Options { readers: loaders, ..Options::default() };
-    let disk = DiskSpeed::measure(&model.checkpoint, &options, DISK_TIME)?;
+    let disk = DiskSpeed::measure(checkpoint, &options, DISK_TIME)?;
     ensure!(
         disk.expert_bytes as u64 == trace.expert_bytes(),
         "{} has experts of {} bytes, and the model has {}; \
@@ -51,9 +58,8 @@ pub fn measure(
     );
 
     let recorded = trace.tokens(trace.sequences()[0].rows.clone());
-    let vocabulary = model.checkpoint.architecture.vocabulary;
+    let vocabulary = checkpoint.architecture.vocabulary;
     let token = |at: usize| recorded.get(at).copied().unwrap_or((at * at % vocabulary) as u32);
-    let decoder = &mut model.decoder;
     decoder.prefill(&(0..PROMPT_TOKENS).map(token).collect::<Vec<_>>())?;
     let [mut cold, mut resident, mut predicting] = [Cost::default(); 3];
     // A token that is fed again finds all its experts, even in a model larger than the memory.

@@ -18,7 +18,7 @@ use titan_trace::Split;
 use crate::cli::{PluginLimits, Pool, up_to};
 use crate::terminal::{self, interrupt};
 use crate::traces::TraceFlags;
-use crate::watch::Watcher;
+use titan::internal::Watcher;
 
 #[derive(Args)]
 pub struct Flags {

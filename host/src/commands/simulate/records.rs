@@ -6,8 +6,8 @@ use titan_trace::{Split, Trace};
 
 use super::cells::{Field, Key};
 use super::timing::Sourced;
+use crate::jsonl;
 use crate::plugins::NO_PREDICTOR;
-use crate::record;
 
 /// The share of `lru`'s reads that `belady` must save, or a share of that gap would be mostly noise.
 const LEAST_GAP: f64 = 0.01;
@@ -64,8 +64,8 @@ impl Context<'_> {
                 Some(family) => json!({ "family": family }),
                 None => json!({ "family": "all", "timeline": outcome.timeline }),
             };
-            Value::Object(record::merge([
-                record::header("simulate"),
+            Value::Object(jsonl::merge([
+                jsonl::header("simulate"),
                 setup.clone(),
                 self.results(totals, network.ranks),
                 between_ranks(network, totals[0]),
@@ -94,7 +94,7 @@ impl Context<'_> {
             "bytes_per_token": ratio(reads(totals) * self.traces[0].expert_bytes() as f64, tokens),
             "evictions": totals.evictions,
             "prefill": { "tokens": totals.prompt_tokens, "hits": cache.prefill.hits, "misses": cache.prefill.misses },
-            "prefetch": record::prefetch(guesses),
+            "prefetch": jsonl::prefetch(guesses),
             "recall": guessed(ratio(guesses.correct as f64, cache.decode.total() as f64)),
             "precision": ratio(guesses.correct as f64, guesses.guessed as f64),
             "stall_s": totals.stall_ms / 1e3,

@@ -7,13 +7,14 @@ use anyhow::Result;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use titan::internal::system::{self, Cache};
 use titan_offload::Options;
 use titan_sim::Timing;
 use titan_trace::Trace;
 
 use super::measure::measure;
 use crate::cli::{MAX_THREADS, Quantisation, up_to};
-use crate::{system, terminal};
+use crate::terminal;
 
 const VERSION: u32 = 1;
 
@@ -114,7 +115,7 @@ fn assumed(trace: &Trace) -> Timing {
 fn path(trace: &Trace, loaders: usize) -> Result<PathBuf> {
     let model = (trace.model(), trace.shape(), trace.expert_bytes());
     let identity = format!("{:?}", (system::host_name(), system::chip(), model, loaders));
-    Ok(system::timings_dir()?.join(format!("{:.16x}.json", Sha256::digest(identity))))
+    Ok(Cache::Timings.folder()?.join(format!("{:.16x}.json", Sha256::digest(identity))))
 }
 
 fn stored(trace: &Trace, loaders: usize) -> Option<Timing> {

@@ -7,8 +7,8 @@ use serde_json::Value;
 use titan_backends::selftest;
 
 use super::stats::ratio;
-use crate::record::Record;
-use crate::system::memory;
+use crate::jsonl::Record;
+use titan::internal::system::memory;
 
 /// Twice what measuring takes.
 const ROOM_TO_MEASURE: u64 = 512 << 20;

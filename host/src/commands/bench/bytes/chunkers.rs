@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use titan_hooks::Role;
 use titan_sandbox::Sandbox;
 
-use super::entrant::Entrant;
-use crate::commands::bench::player::Player;
+use super::model_spec::ModelSpec;
+use crate::commands::bench::plugin_spec::PluginSpec;
 use crate::plugins::{self, NO_PREDICTOR};
 
 const STAGE_SEPARATOR: &str = "+";
@@ -18,20 +18,20 @@ const FOR_RANDOM_WEIGHTS: [&str; 2] =
 
 /// One chunker for all stages, or one for each in turn.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Lineup(Vec<Player>);
+pub struct StageChunkers(Vec<PluginSpec>);
 
-impl Lineup {
+impl StageChunkers {
     pub fn load(sandbox: &Sandbox, given: &str) -> Result<Self> {
         let file = plugins::file_of(given).map(|file| file.to_string_lossy());
         let specs = match file.is_some_and(|file| file.contains(STAGE_SEPARATOR)) {
             true => vec![given],
             false => given.split(STAGE_SEPARATOR).map(str::trim).collect(),
         };
-        specs.into_iter().map(|spec| player(sandbox, spec)).collect::<Result<_>>().map(Self)
+        specs.into_iter().map(|spec| plugin_spec(sandbox, spec)).collect::<Result<_>>().map(Self)
     }
 
     /// What a model gets when the sweep names no chunker.
-    pub fn usual(sandbox: &Sandbox, model: &Entrant) -> Result<Self> {
+    pub fn usual(sandbox: &Sandbox, model: &ModelSpec) -> Result<Self> {
         let spec = model.stages.checked_sub(1).and_then(|index| FOR_RANDOM_WEIGHTS.get(index));
         Self::load(sandbox, spec.filter(|_| model.is_random).unwrap_or(&NO_PREDICTOR))
     }
@@ -41,22 +41,22 @@ impl Lineup {
     }
 
     /// A model with fewer stages takes the first ones, and a subword model none.
-    pub fn for_stages(&self, stages: usize) -> Vec<Player> {
+    pub fn for_stages(&self, stages: usize) -> Vec<PluginSpec> {
         self.0.iter().cycle().take(stages).cloned().collect()
     }
 }
 
 /// As `--plugin` would take it, but that a model's own chunks are `own`. None without stages.
-pub fn label(stages: &[Player]) -> Option<String> {
+pub fn label(stages: &[PluginSpec]) -> Option<String> {
     let mut labels: Vec<_> =
         stages.iter().map(|it| if it.sha256.is_some() { &it.label } else { OWN }).collect();
     labels.dedup();
     (!labels.is_empty()).then(|| labels.join(STAGE_SEPARATOR))
 }
 
-fn player(sandbox: &Sandbox, spec: &str) -> Result<Player> {
+fn plugin_spec(sandbox: &Sandbox, spec: &str) -> Result<PluginSpec> {
     if spec.eq_ignore_ascii_case(NO_PREDICTOR) {
-        return Ok(Player::none());
+        return Ok(PluginSpec::none());
     }
     let plugin = sandbox.load(&spec.parse()?)?;
     ensure!(
@@ -64,5 +64,5 @@ fn player(sandbox: &Sandbox, spec: &str) -> Result<Player> {
         "plugin `{}` is not a chunker, and byte models take only those",
         plugin.label()
     );
-    Ok(Player::new(spec, &plugin))
+    Ok(PluginSpec::new(spec, &plugin))
 }

@@ -1,41 +1,42 @@
 //! One cell of a byte model, and its measurement.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use titan::internal::system::{self, process};
+use titan::internal::{Codec, Reporter, StatsExt, TokenizerExt};
 use titan_bytes::OutOfMemory;
 use titan_text::Sampling;
 
 use super::batch::{Batch, Plan};
 use super::chunkers;
-use super::entrant::Entrant;
+use super::model_spec::ModelSpec;
 use super::results::{self, Sizes};
 use super::workload::Workload;
-use crate::cli::{Engine, GenerationFlags, ModelFlags};
-use crate::codec::Codec;
+use crate::cli::{Backend, GenerationFlags, ModelFlags};
 use crate::commands::bench::cell::{self, name_of};
-use crate::commands::bench::player::Player;
+use crate::commands::bench::plugin_spec::PluginSpec;
 use crate::commands::bench::subject::Kind;
 use crate::commands::bench::worker::{Exhausted, Sink};
-use crate::model::Model;
-use crate::model::bytes::ByteSource;
-use crate::system::process;
-use crate::{record, system};
+use crate::terminal::Progress;
+use crate::{jsonl, load};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
-    pub entrant: Entrant,
+    /// The key is part of the hash that names the cell in stored results.
+    #[serde(rename = "entrant")]
+    pub spec: ModelSpec,
     pub model: ModelFlags,
     pub generation: GenerationFlags,
     /// One for each stage.
-    pub chunkers: Vec<Player>,
+    pub chunkers: Vec<PluginSpec>,
     pub workload: Workload,
     pub rows: usize,
     pub warmups: usize,
 }
 
 impl Job {
-    /// Whether each run is a warm-up, and its batch. As in the prototype, warm-ups take the first.
+    /// Whether each run is a warm-up, and its batch. Warm-ups take the first.
     fn schedule(&self) -> impl Iterator<Item = (bool, usize)> {
         let measured = (0..self.workload.batches(self.rows)).map(|index| (false, index));
         std::iter::repeat_n((true, 0), self.warmups).chain(measured)
@@ -47,17 +48,22 @@ impl Job {
         flags
     }
 
+    fn sampling(&self) -> Sampling {
+        let GenerationFlags { temperature, top_k, top_p, seed, .. } = self.generation;
+        Sampling { temperature, top_k, top_p, seed }
+    }
+
     /// What every record of the cell says, whether or not it could be measured.
     fn identity(&self) -> Value {
-        let Self { entrant, model, generation, .. } = self;
-        let Sampling { temperature, top_k, top_p, seed } = generation.sampling();
+        let Self { spec, model, generation, .. } = self;
+        let Sampling { temperature, top_k, top_p, seed } = self.sampling();
         json!({
             "backend": "titan",
-            "model": entrant.name,
-            "source": entrant.source,
-            "model_family": entrant.family,
-            "random_weights": entrant.is_random,
-            "serial": entrant.is_serial(),
+            "model": spec.name,
+            "source": spec.source,
+            "model_family": spec.family,
+            "random_weights": spec.is_random,
+            "serial": spec.is_serial(),
             "chunker": chunkers::label(&self.chunkers),
             "workload": self.workload.name,
             "prompts_sha256": self.workload.digest(),
@@ -65,9 +71,9 @@ impl Job {
             "max_new_tokens": generation.max_tokens,
             "threads": model.threads.unwrap_or_else(system::default_threads),
             "memory_bytes": model.memory,
-            "temperature": record::as_typed(temperature),
+            "temperature": jsonl::as_typed(temperature),
             "top_k": top_k,
-            "top_p": record::as_typed(top_p),
+            "top_p": jsonl::as_typed(top_p),
             "seed": seed,
         })
     }
@@ -75,13 +81,13 @@ impl Job {
 
 impl cell::Job for Job {
     fn settings(&self) -> Value {
-        let plugins: Vec<_> = self.chunkers.iter().filter_map(Player::entry).collect();
+        let plugins: Vec<_> = self.chunkers.iter().filter_map(PluginSpec::entry).collect();
         let asked = json!({
-            "engine": if matches!(self.model.engine, Engine::Cuda) { "cuda" } else { "cpu" },
+            "engine": if matches!(self.model.engine, Backend::Cuda) { "cuda" } else { "cpu" },
             "quant": self.model.source.quant.and_then(name_of).unwrap_or_else(|| "none".to_owned()),
             "plugins": plugins,
         });
-        record::merge([self.identity(), asked]).into()
+        jsonl::merge([self.identity(), asked]).into()
     }
 
     fn runs(&self) -> Vec<Value> {
@@ -106,11 +112,12 @@ pub fn measure(job: &Job, sink: &mut Sink) -> Result<()> {
 }
 
 fn run_batches(job: &Job, sink: &mut Sink) -> Result<()> {
-    let source = ByteSource::find(&job.flags())?.context("the model has changed its family")?;
-    let codec = source.codec()?;
-    let mut model = source.load()?;
-    job.chunkers.iter().try_for_each(|chunker| chunker.check(model.plugins()))?;
-    let barred = barred(&codec, model.runner.info().vocabulary);
+    let source = load::source(&job.spec.source, &load::options(&job.flags()))?;
+    ensure!(!source.has_experts(), "the model has changed its family");
+    let codec = source.tokenizer()?.codec().clone();
+    let mut model = source.load(1, None, &mut Reporter(&mut Progress::default()))?;
+    job.chunkers.iter().try_for_each(|chunker| chunker.check(&model.stats()))?;
+    let barred = barred(&codec, model.vocabulary());
 
     for (_, index) in job.schedule() {
         let texts = job.workload.batch(index, job.rows);
@@ -121,24 +128,25 @@ fn run_batches(job: &Job, sink: &mut Sink) -> Result<()> {
         let plan = Plan {
             prompts: &prompts,
             steps,
-            is_serial: job.entrant.is_serial(),
-            sampling: job.generation.sampling(),
+            is_serial: job.spec.is_serial(),
+            sampling: job.sampling(),
             barred: &barred,
         };
-        let before = model.work();
-        let batch = plan.run(&mut model.runner)?;
-        let work = model.work().since(&before);
+        let before = model.stats();
+        let runner = model.runner().context("the model has changed its family")?;
+        let batch = plan.run(runner)?;
 
         let sizes = Sizes {
             prompts: texts.iter().map(|text| text.len()).collect(),
             generated: generated_bytes(&codec, &batch)?,
         };
-        let measured = results::fields(model.runner.info(), &batch, &sizes);
-        let is_on_cpu = model.options.engine == titan_bytes::Engine::Cpu;
+        let measured = results::fields(runner.info(), &batch, &sizes);
+        let (status, stats) = (model.status(), model.stats().after(&before));
+        let is_on_cpu = status.backend == "cpu";
         let resident = is_on_cpu.then(|| results::mebibytes(process::peak_memory()));
         let own = [json!({"peak_reserved_mb": resident}), job.identity()];
         let own = measured.into_iter().chain(own);
-        let mut record = record::build(Kind::Bytes.of_records(), &model, &work, own);
+        let mut record = jsonl::build(Kind::Bytes.of_records(), &status, &stats, own);
         // A batch is prefilled in the engine's own blocks.
         record.shift_remove("prefill_chunk");
         sink(record)?;
@@ -158,7 +166,7 @@ fn barred(codec: &Codec, vocabulary: usize) -> Vec<usize> {
 fn generated_bytes(codec: &Codec, batch: &Batch) -> Result<Option<Vec<usize>>> {
     let bytes = |ids: &[u32]| match codec {
         Codec::Bytes(Some(it)) => Ok(Some(ids.iter().filter_map(|&id| it.byte(id)).count())),
-        Codec::Bytes(None) => Ok(None),
+        Codec::Bytes(None) | Codec::None => Ok(None),
         Codec::Subwords(tokenizer) => Ok(Some(tokenizer.decode(ids)?.len())),
     };
     batch.rows.iter().map(|row| bytes(&row.generated)).collect()

@@ -4,9 +4,9 @@ mod bandwidth;
 mod batch;
 mod chunkers;
 mod corpus;
-mod entrant;
 mod flags;
 mod job;
+mod model_spec;
 mod results;
 mod stats;
 mod trace;
@@ -14,32 +14,32 @@ mod workload;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use indicatif::BinaryBytes;
 use serde_json::Value;
+use titan::internal::system;
 
-pub use self::entrant::is_byte_model;
 pub use self::flags::Flags;
 pub use self::job::measure;
+pub use self::model_spec::is_byte_model;
 
 use self::bandwidth::Bandwidth;
-use self::chunkers::Lineup;
-use self::entrant::Entrant;
+use self::chunkers::StageChunkers;
 use self::job::Job;
+use self::model_spec::ModelSpec;
 use self::workload::Workload;
 use super::cell::{Cell, Grid};
 use super::flags::Shared;
 use super::subject::{Kind, Subject};
-use crate::cli::{Engine, MAX_COUNT, ModelFlags};
-use crate::model::bytes::ByteSource;
-use crate::record::Record;
-use crate::{plugins, system};
+use crate::cli::{Backend, MAX_COUNT, ModelFlags};
+use crate::jsonl::Record;
+use crate::{load, plugins};
 
 pub struct Sweep<'a> {
     shared: &'a Shared,
     flags: &'a Flags,
     results: &'a Path,
-    entrants: Vec<Entrant>,
+    models: Vec<ModelSpec>,
     warmups: usize,
     bandwidth: Bandwidth,
 }
@@ -55,37 +55,37 @@ impl<'a> Sweep<'a> {
             (1..=MAX_COUNT).contains(&(shared.generation.max_tokens as u64)),
             "--max-tokens must be from 1 to {MAX_COUNT}, since every row makes exactly that many"
         );
-        let entrants = entrant::all(&shared.model, flags.serial)?;
+        let models = model_spec::all(&shared.model, flags.serial)?;
         let bandwidth = Bandwidth::new(flags.bandwidth);
-        Ok(Self { shared, flags, results, entrants, warmups, bandwidth })
+        Ok(Self { shared, flags, results, models, warmups, bandwidth })
     }
 
-    fn model_flags(&self, entrant: &Entrant) -> ModelFlags {
-        let subwords = self.flags.subwords.clone().filter(|_| entrant.is_bolmo());
-        ModelFlags { subwords, ..self.shared.model_flags(&entrant.source) }
+    fn model_flags(&self, spec: &ModelSpec) -> ModelFlags {
+        let subwords = self.flags.subwords.clone().filter(|_| spec.is_bolmo());
+        ModelFlags { subwords, ..self.shared.model_flags(&spec.source) }
     }
 
     /// Each model with each chunker, or with its usual one if the sweep names none.
-    fn pairings(&self) -> Result<Vec<(&Entrant, Lineup)>> {
+    fn pairings(&self) -> Result<Vec<(&ModelSpec, StageChunkers)>> {
         let sandbox = plugins::sandbox(self.shared.plugins.limits.resolve(None))?;
-        let most = self.entrants.iter().map(|entrant| entrant.stages).max().unwrap_or(0);
-        let mut lineups = Vec::new();
+        let most = self.models.iter().map(|spec| spec.stages).max().unwrap_or(0);
+        let mut choices = Vec::new();
         for given in &self.shared.plugins.specs {
-            let lineup = Lineup::load(&sandbox, given)?;
+            let stages = StageChunkers::load(&sandbox, given)?;
             ensure!(most > 0, "no model here has chunks for `{given}` to choose");
             ensure!(
-                lineup.stages() <= most,
+                stages.stages() <= most,
                 "`{given}` has chunkers for {} stages, and no model here has over {most}",
-                lineup.stages()
+                stages.stages()
             );
-            lineups.push(lineup);
+            choices.push(stages);
         }
         let mut pairings = Vec::new();
-        for entrant in &self.entrants {
-            if lineups.is_empty() {
-                pairings.push((entrant, Lineup::usual(&sandbox, entrant)?));
+        for spec in &self.models {
+            if choices.is_empty() {
+                pairings.push((spec, StageChunkers::usual(&sandbox, spec)?));
             }
-            pairings.extend(lineups.iter().map(|lineup| (entrant, lineup.clone())));
+            pairings.extend(choices.iter().map(|stages| (spec, stages.clone())));
         }
         Ok(pairings)
     }
@@ -99,7 +99,7 @@ impl Subject for Sweep<'_> {
     fn cells(&self, tag: &str) -> Result<Vec<Cell>> {
         let Self { shared, flags, .. } = self;
         let mut grid = Grid::new(Job {
-            entrant: Entrant::default(),
+            spec: ModelSpec::default(),
             model: ModelFlags::default(),
             generation: shared.generation.clone(),
             chunkers: Vec::new(),
@@ -107,11 +107,11 @@ impl Subject for Sweep<'_> {
             rows: 1,
             warmups: self.warmups,
         });
-        grid.vary(&self.pairings()?, |job, (entrant, lineup)| {
-            (job.entrant, job.chunkers) = ((*entrant).clone(), lineup.for_stages(entrant.stages));
-            job.model = self.model_flags(entrant);
-            let weights = entrant.is_random.then(|| "random weights".to_owned());
-            let words = [Some(entrant.name.clone()), weights, chunkers::label(&job.chunkers)];
+        grid.vary(&self.pairings()?, |job, (spec, stages)| {
+            (job.spec, job.chunkers) = ((*spec).clone(), stages.for_stages(spec.stages));
+            job.model = self.model_flags(spec);
+            let weights = spec.is_random.then(|| "random weights".to_owned());
+            let words = [Some(spec.name.clone()), weights, chunkers::label(&job.chunkers)];
             Some(words.into_iter().flatten().collect::<Vec<_>>().join(", "))
         })?;
         grid.vary(&workload::all(flags, &shared.prompts, self.results)?, |job, workload| {
@@ -136,11 +136,12 @@ impl Subject for Sweep<'_> {
     /// Downloads the models here, so that a bad one is one error rather than a failure of every
     /// cell, and measures the memory while nothing else runs.
     fn prepare(&mut self) -> Result<()> {
-        for entrant in &self.entrants {
-            let source = ByteSource::find(&self.model_flags(entrant))?;
-            source.with_context(|| entrant::foreign(&entrant.source))?.codec()?;
+        for spec in &self.models {
+            let source = load::source(&spec.source, &load::options(&self.model_flags(spec)))?;
+            ensure!(!source.has_experts(), model_spec::foreign(&spec.source));
+            source.tokenizer()?;
         }
-        if !matches!(self.shared.engine, Engine::Cuda) {
+        if !matches!(self.shared.engine, Backend::Cuda) {
             let (given, usual) = (&self.shared.threads, [system::default_threads()]);
             for &threads in if given.is_empty() { &usual[..] } else { given } {
                 self.bandwidth.measure(threads)?;

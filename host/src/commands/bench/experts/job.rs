@@ -1,22 +1,18 @@
 //! One cell of an expert model, and its measurement.
 
-use std::ops::ControlFlow;
-
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use titan_text::ChatTemplate;
+use titan::internal::EngineExt;
+use titan::{Engine, Message, Prompt};
 
 use super::page_cache::PageCache;
 use crate::cli::{GenerationFlags, ModelFlags, Projections};
 use crate::commands::bench::cell;
-use crate::commands::bench::player::Player;
+use crate::commands::bench::plugin_spec::PluginSpec;
 use crate::commands::bench::worker::Sink;
-use crate::generate::Generator;
-use crate::model::Model;
-use crate::model::experts::{ExpertModel, ExpertSource};
 use crate::plugins::{DEFAULT_POLICY, NO_PREDICTOR};
-use crate::record;
+use crate::{jsonl, load};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
@@ -25,8 +21,8 @@ pub struct Job {
     pub cache: PageCache,
     pub raw: bool,
     /// None leaves the role to `run`'s default.
-    pub policy: Option<Player>,
-    pub predictor: Option<Player>,
+    pub policy: Option<PluginSpec>,
+    pub predictor: Option<PluginSpec>,
     pub runs: Vec<Run>,
 }
 
@@ -49,7 +45,7 @@ impl Job {
     fn flags(&self) -> ModelFlags {
         let mut flags = self.model.clone();
         flags.nocache = self.cache == PageCache::Cold;
-        let spec = |player: &Option<Player>| player.as_ref().map(|player| player.spec.clone());
+        let spec = |plugin: &Option<PluginSpec>| plugin.as_ref().map(|plugin| plugin.spec.clone());
         let plugins = &mut flags.plugins;
         if self.policy == self.predictor {
             plugins.specs.extend(spec(&self.policy));
@@ -61,25 +57,28 @@ impl Job {
         flags
     }
 
-    fn players(&self) -> impl Iterator<Item = &Player> {
+    fn plugin_specs(&self) -> impl Iterator<Item = &PluginSpec> {
         self.policy.iter().chain(&self.predictor)
     }
 
-    /// Refuses to measure something other than what the cell's records would say.
-    fn check(&self, model: &ExpertModel) -> Result<()> {
-        self.players().try_for_each(|player| player.check(&model.plugins))?;
+    /// Fills or empties the page cache. It first refuses to measure something other than what the
+    /// cell's records would say.
+    fn prepare(&self, engine: &Engine) -> Result<()> {
+        let (stats, status) = (engine.stats()?, engine.status()?);
+        self.plugin_specs().try_for_each(|plugin| plugin.check(&stats))?;
+        let experts = status.experts().context("the model has no experts")?;
         ensure!(
-            self.cache == PageCache::Cold || !model.decoder.direct_io(),
+            self.cache == PageCache::Cold || !experts.direct_io,
             "--cache warm needs memory for the whole model; limit the slots with --capacity"
         );
-        Ok(())
+        experts.files.iter().try_for_each(|path| self.cache.prepare(path))
     }
 }
 
 impl cell::Job for Job {
     fn settings(&self) -> Value {
         let Self { model, generation, policy, predictor, .. } = self;
-        let plugins = self.players().filter_map(Player::entry);
+        let plugins = self.plugin_specs().filter_map(PluginSpec::entry);
         json!({
             "backend": "titan",
             "model": model.source.model,
@@ -98,7 +97,7 @@ impl cell::Job for Job {
             "raw": self.raw,
             "max_tokens": generation.max_tokens,
             "ignore_eos": generation.ignore_eos,
-            "temperature": record::as_typed(generation.temperature),
+            "temperature": jsonl::as_typed(generation.temperature),
             "seed": generation.seed,
             "plugins": plugins.collect::<Vec<_>>(),
         })
@@ -111,24 +110,21 @@ impl cell::Job for Job {
 
 /// Loads the model and makes the job's runs. Experts stay in their slots from one to the next.
 pub fn measure(job: &Job, sink: &mut Sink) -> Result<()> {
-    let source = ExpertSource::fetch(&job.flags())?;
-    let codec = source.codec()?;
-    let template = (!job.raw).then(|| ChatTemplate::load(source.dir())).transpose()?;
-    let tokenize = |run: &Run| codec.encode_question(template.as_ref(), None, &run.prompt);
-    let prompts: Vec<_> = job.runs.iter().map(tokenize).collect::<Result<_>>()?;
+    let mut options = load::expert_options(&job.flags());
+    options.raw = job.raw;
+    let loader = load::open(&job.model.source.model, &options)?;
+    let tokenize = |run: &Run| loader.tokenizer().encode_chat(&[Message::user(&run.prompt)]);
+    let prompts: Vec<_> = job.runs.iter().map(tokenize).collect::<Result<_, _>>()?;
 
-    let mut model = source.load_for(prompts.iter().map(Vec::len).max().unwrap_or(1))?;
-    job.check(&model)?;
-    model.checkpoint.files.iter().try_for_each(|path| job.cache.prepare(path))?;
-
+    let engine = load::finish(loader, prompts.iter().map(Vec::len).max().unwrap_or(1))?;
+    job.prepare(&engine)?;
+    let mut session = engine.session()?;
     for (run, tokens) in job.runs.iter().zip(&prompts) {
-        // Or the KV cache would spare each prompt the template's opening.
-        model.forget()?;
-        let mut generator = Generator::new(&codec, &job.generation)?;
-        let generation =
-            generator.generate(&mut model, tokens, &mut |_| Ok(ControlFlow::Continue(())))?;
-        let mut record = record::generation(&model, &job.generation, &run.prompt, &generation);
-        record.extend(record::merge([json!({"cache": job.cache, "raw": job.raw})]));
+        // Otherwise the KV cache would spare each prompt the template's opening.
+        session.clear()?;
+        let generation = session.generate(Prompt::Tokens(tokens), &job.generation.options())?;
+        let mut record = jsonl::generation(&job.generation, &run.prompt, &generation);
+        record.extend(jsonl::merge([json!({"cache": job.cache, "raw": job.raw})]));
         sink(record)?;
     }
     Ok(())

@@ -7,6 +7,8 @@ mod page_cache;
 use anyhow::{Result, ensure};
 use indicatif::BinaryBytes;
 use serde_json::Value;
+use titan::internal::system::process;
+use titan::internal::{Location, Reporter};
 
 pub use self::flags::Flags;
 pub use self::job::measure;
@@ -16,14 +18,12 @@ use self::job::{Job, Run};
 use self::page_cache::PageCache;
 use super::cell::{Cell, Grid, name_of};
 use super::flags::Shared;
-use super::player::Player;
+use super::plugin_spec::PluginSpec;
 use super::subject::{Kind, Subject};
-use crate::model::Location;
-use crate::model::experts::ExpertSource;
-use crate::plugins;
 use crate::prompts::{self, PromptFlags};
-use crate::sweep::{self, Contestant};
-use crate::system::process;
+use crate::sweep::{self, Candidate};
+use crate::terminal::Progress;
+use crate::{load, plugins};
 
 pub struct Sweep<'a> {
     shared: &'a Shared,
@@ -59,7 +59,7 @@ impl Subject for Sweep<'_> {
     fn cells(&self, tag: &str) -> Result<Vec<Cell>> {
         let Self { shared, flags, .. } = self;
         let sandbox = plugins::sandbox(shared.plugins.limits.resolve(None))?;
-        let contestants = sweep::contestants(&sandbox, &shared.plugins.specs)?;
+        let candidates = sweep::candidates(&sandbox, &shared.plugins.specs)?;
 
         let mut grid = Grid::new(self.base.clone());
         grid.vary(&flags.capacity, |job, &capacity| {
@@ -78,11 +78,11 @@ impl Subject for Sweep<'_> {
             job.model.pool = Some(pool);
             Some(format!("{} pool", name_of(pool)?))
         })?;
-        grid.vary(&contestants.policies, |job, policy| {
-            Some(job.policy.insert(player(Some(policy))).label.clone())
+        grid.vary(&candidates.policies, |job, policy| {
+            Some(job.policy.insert(plugin_spec(Some(policy))).label.clone())
         })?;
-        grid.vary(&contestants.predictors, |job, predictor| {
-            Some(job.predictor.insert(player(predictor.as_ref())).label.clone())
+        grid.vary(&candidates.predictors, |job, predictor| {
+            Some(job.predictor.insert(plugin_spec(predictor.as_ref())).label.clone())
         })?;
         grid.vary(&flags.m, |job, &m| {
             job.model.m = job.may_predict().then_some(m);
@@ -111,11 +111,13 @@ impl Subject for Sweep<'_> {
     /// model is one error rather than a failure of every cell.
     fn prepare(&mut self) -> Result<()> {
         let model = &self.base.model.source.model;
+        let progress = &mut Progress::default();
         ensure!(
-            matches!(Location::find(model)?, Location::Experts(_)),
+            matches!(Location::find(model, &mut Reporter(progress))?, Location::Experts(_)),
             "{model} has no experts; for a sweep of byte models, give it as NAME={model}"
         );
-        ExpertSource::fetch(&self.base.model)?.pack()?;
+        load::source(model, &load::expert_options(&self.base.model))?
+            .pack(&mut Reporter(progress))?;
         process::settled_memory();
         Ok(())
     }
@@ -138,6 +140,6 @@ fn runs(flags: &PromptFlags, warmups: usize) -> Result<Vec<Run>> {
     Ok(runs.collect())
 }
 
-fn player(contestant: Option<&Contestant>) -> Player {
-    contestant.map_or_else(Player::none, |it| Player::new(&it.spec, &it.plugin))
+fn plugin_spec(candidate: Option<&Candidate>) -> PluginSpec {
+    candidate.map_or_else(PluginSpec::none, |it| PluginSpec::new(&it.spec, &it.plugin))
 }

@@ -1,0 +1,53 @@
+//! How much memory the process may use, and how much of that it needs besides the model.
+
+use titan_offload::Memory;
+
+use crate::options::Options;
+use crate::plugins::Plugins;
+use crate::system::{memory, process};
+
+const MIB: u64 = 1 << 20;
+/// Resident memory is rounded up to this, so that two like runs differ by at most one such step.
+const STEP: u64 = 2 * MIB;
+
+/// The process as it was measured just before the weights were read.
+#[derive(Clone, Copy)]
+pub struct ProcessMemory {
+    pub memory: Memory,
+    /// The bytes that were resident, plus those that the caller has reserved.
+    resident: u64,
+}
+
+impl ProcessMemory {
+    /// None if no budget is given and the system does not tell what is available.
+    pub fn measure(options: &Options, plugins: &Plugins) -> Option<Self> {
+        let resident = process::settled_memory().next_multiple_of(STEP) + options.reserved_memory;
+        let available = memory::available();
+        let budget = options.memory.or(available)?;
+        if let Some(available) = available.filter(|available| budget > available + 16 * MIB) {
+            tracing::warn!("--memory is more than the {} MiB that are available", available / MIB);
+        }
+        let overhead = resident + margin(budget) + plugins.reserved_memory();
+        let (budget_mib, overhead_mib) = (budget / MIB, overhead / MIB);
+        tracing::info!(budget_mib, overhead_mib, "measured the memory");
+        Some(Self { memory: Memory { budget, overhead }, resident })
+    }
+
+    /// The `--memory` with which another run can do what takes `needed` bytes in this one. That is
+    /// more than `needed`, since the margin and the plugins' share grow with the budget.
+    pub fn sufficient(&self, needed: u64, plugins: &Plugins) -> u64 {
+        let fixed = needed - self.memory.overhead + self.resident + STEP;
+        let cost = |budget| fixed + margin(budget) + plugins.reserved_memory_under(Some(budget));
+        let mut budget = 0;
+        while budget < cost(budget) {
+            budget = cost(budget).next_multiple_of(MIB);
+        }
+        budget
+    }
+}
+
+/// The bytes to leave free for code that is not yet paged in, stacks, tokenizing later turns, and
+/// the kernel's page tables.
+fn margin(budget: u64) -> u64 {
+    (8 + budget / (512 * MIB)) * MIB
+}

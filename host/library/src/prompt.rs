@@ -1,0 +1,47 @@
+//! What a model is asked to continue.
+
+/// What a [`Session`](crate::Session) answers.
+///
+/// The session computes only the part that follows the common prefix with its last prompt and
+/// answer.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Prompt<'a> {
+    /// The user's next message in the session's conversation, which its answer then joins. Without
+    /// a chat template, each message is continued as plain text and stands alone.
+    Message(&'a str),
+    /// A whole chat, of which the session keeps no record. The answer is the assistant's next
+    /// message.
+    Chat(&'a [Message]),
+    /// Plain text to continue, without the chat template.
+    Text(&'a str),
+    /// The model's exact input, such as [`Tokenizer::encode`](crate::Tokenizer::encode) gives.
+    Tokens(&'a [u32]),
+}
+
+/// One message of a chat.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Message {
+    /// Who wrote it, as the chat template names them: `system`, `user` or `assistant`.
+    pub role: String,
+    /// What they wrote.
+    pub content: String,
+}
+
+impl Message {
+    /// The instructions that open a chat.
+    pub fn system(content: impl Into<String>) -> Self {
+        Self { role: "system".to_owned(), content: content.into() }
+    }
+
+    /// A message from the user.
+    pub fn user(content: impl Into<String>) -> Self {
+        Self { role: "user".to_owned(), content: content.into() }
+    }
+
+    /// An earlier answer of the model.
+    pub fn assistant(content: impl Into<String>) -> Self {
+        Self { role: "assistant".to_owned(), content: content.into() }
+    }
+}

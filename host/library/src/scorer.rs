@@ -1,0 +1,150 @@
+//! The scoring loop.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::chunks::Chunks;
+use crate::error::{Error, ErrorKind};
+use crate::logits_file::LogitsFile;
+use crate::model::{Model, SequenceId};
+use crate::progress::{Reporter, Task, Unit};
+use crate::score::{Passage, Score, ScoreOptions};
+use crate::stats::Phase;
+
+/// A sequence of its own, and the token that each of its first positions should predict.
+struct Window<'a> {
+    inputs: Cow<'a, [u32]>,
+    targets: &'a [u32],
+}
+
+/// Runs a passage, whose ids are all in the vocabulary, through `sequence`.
+pub fn score(
+    model: &mut Model,
+    sequence: SequenceId,
+    passage: &Passage,
+    options: &ScoreOptions,
+    progress: &mut Reporter,
+) -> Result<Score> {
+    let (start, before) = (Instant::now(), model.stats());
+    let windows = windows(model, passage)?;
+    let positions = windows.iter().map(|window| window.inputs.len()).sum();
+    let create = |path| LogitsFile::create(path, positions, model.vocabulary());
+    let mut file = options.logits.as_deref().map(create).transpose()?;
+
+    let unit = if model.reads_bytes() { Unit::TextBytes } else { Unit::Tokens };
+    progress.0.start(&Task { label: "Scoring".to_owned(), total: positions as u64, unit });
+    let outcome = run(model, sequence, &windows, options.stepwise, file.as_mut(), progress);
+    progress.0.finish();
+    let (nll, chunks) = outcome?;
+    file.map(LogitsFile::finish).transpose()?;
+
+    let scored_tokens = passage.tokens.len() - 1;
+    let scored_bytes = passage.text_bytes.or(model.reads_bytes().then_some(scored_tokens));
+    let stats = model.stats().since(&before);
+    Ok(Score {
+        nll,
+        scored_tokens,
+        scored_bytes: scored_bytes.filter(|&bytes| bytes > 0),
+        cost: Phase { tokens: positions, time: start.elapsed(), stats },
+        chunks,
+        status: Arc::new(model.status()),
+    })
+}
+
+/// Returns the negative log-likelihood of all the windows' targets, and their chunks.
+fn run(
+    model: &mut Model,
+    sequence: SequenceId,
+    windows: &[Window],
+    stepwise: bool,
+    mut file: Option<&mut LogitsFile>,
+    progress: &mut Reporter,
+) -> Result<(f64, Option<Chunks>)> {
+    let (vocabulary, input_ids) = (model.vocabulary(), model.input_ids());
+    let (mut nll, mut chunks) = (0.0, None::<Chunks>);
+    progress.check()?;
+    model.clear(sequence)?;
+    for window in windows {
+        let mut targets = window.targets.iter();
+        model.score(&window.inputs, stepwise, &mut |rows| {
+            ensure!(
+                rows.iter().all(|logit| logit.is_finite()),
+                "the model's logits hold NaN or infinity"
+            );
+            for (logits, &target) in rows.chunks(vocabulary).zip(&mut targets) {
+                nll += negative_log_probability(logits, target, input_ids);
+            }
+            file.as_mut().map_or(Ok(()), |file| file.append(rows))?;
+            progress.0.advance((rows.len() / vocabulary) as u64);
+            progress.check()
+        })?;
+        match (&mut chunks, model.chunks()) {
+            (Some(all), Some(next)) => all.append(next),
+            (all, first) => *all = first,
+        }
+    }
+    Ok((nll, chunks))
+}
+
+/// A text is cut to fit the context. Ids that the caller chose are one window.
+fn windows<'a>(model: &Model, passage: &'a Passage) -> Result<Vec<Window<'a>>> {
+    let (tokens, is_text) = (&passage.tokens, passage.text_bytes.is_some());
+    let (size, too_long) = match is_text {
+        true => (model.context(), "the windows are too long; lower --context"),
+        false => (usize::MAX, "there are too many --ids"),
+    };
+    model.check_length(size.min(tokens.len())).context(too_long)?;
+    match is_text && model.reads_bytes() {
+        true => byte_windows(model, tokens, size),
+        false => Ok(token_windows(tokens, size.min(tokens.len()))),
+    }
+}
+
+/// A window's last token predicts the next one's first.
+fn token_windows(tokens: &[u32], size: usize) -> Vec<Window<'_>> {
+    let window = |start: usize| Window {
+        inputs: tokens[start..tokens.len().min(start + size)].into(),
+        targets: &tokens[start + 1..],
+    };
+    (0..tokens.len()).step_by(size).map(window).collect()
+}
+
+/// Each window begins with the start token, and so with a new chunk. It ends after a word where it
+/// can, so that words and characters are cut alike at any `size`.
+fn byte_windows<'a>(model: &Model, tokens: &'a [u32], size: usize) -> Result<Vec<Window<'a>>> {
+    let too_small = "--context must have room for a byte after the start token";
+    ensure!(size > 1, Error::new(ErrorKind::InvalidOptions, too_small));
+    let (first, text) = tokens.split_at(1);
+    let (mut windows, mut start) = (Vec::new(), 0);
+    while start < text.len() {
+        let mut end = text.len().min(start + size - 1);
+        if end < text.len() {
+            let bytes: Vec<_> = text[start..end].iter().filter_map(|&id| model.byte(id)).collect();
+            let length = (0..=bytes.len()).rfind(|&length| ends_word(&bytes[..length]));
+            end = length.map_or(end, |length| start + length);
+        }
+        let targets = &text[start..end];
+        windows.push(Window { inputs: [first, targets].concat().into(), targets });
+        start = end;
+    }
+    Ok(windows)
+}
+
+fn ends_word(text: &[u8]) -> bool {
+    matches!(text, [.., last, b' ' | b'\t' | b'\n'] | [.., last, b'\r', b'\n']
+        if !last.is_ascii_whitespace())
+}
+
+/// In nats. Bolmo has two logits for `target`, `input_ids` apart, and their probabilities add up.
+fn negative_log_probability(logits: &[f32], target: u32, input_ids: usize) -> f64 {
+    log_sum_exp(logits.iter()) - log_sum_exp(logits[target as usize..].iter().step_by(input_ids))
+}
+
+fn log_sum_exp<'a>(logits: impl Iterator<Item = &'a f32> + Clone) -> f64 {
+    let largest = logits.clone().copied().fold(f32::NEG_INFINITY, f32::max);
+    let total: f64 = logits.map(|logit| f64::from((logit - largest).exp())).sum();
+    total.ln() + f64::from(largest)
+}

@@ -1,0 +1,114 @@
+//! A model's tokenizer together with its chat template.
+
+use std::fmt;
+use std::sync::Arc;
+
+use titan_text::{ChatTemplate, Conversation};
+
+use crate::codec::Codec;
+use crate::error::{ErrorKind, OrKind, Result};
+use crate::prompt::Message;
+
+/// Turns text and chats into a model's token ids, and ids into text. A byte model's tokens are
+/// its bytes. Clones share one tokenizer, and using it never waits for the engine.
+///
+/// ```
+/// # let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/granite-tiny");
+/// # let (cache, mut options) = (tempfile::tempdir()?, titan::Options::default());
+/// # options.cache = Some(cache.path().into());
+/// let loader = titan::Loader::open(model, &options, &mut ())?;
+/// let tokens = loader.tokenizer().encode("The sky is blue.")?;
+/// assert_eq!(loader.tokenizer().decode(&tokens)?, "The sky is blue.");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Tokenizer {
+    pub(crate) codec: Codec,
+    /// A template that cannot be loaded is an error only for those who chat.
+    template: Result<Option<Arc<ChatTemplate>>>,
+}
+
+/// A session's chat, which keeps the model's own spelling of its answers.
+pub(crate) type Chat = Conversation<Arc<titan_text::Tokenizer>, Arc<ChatTemplate>>;
+
+impl Tokenizer {
+    pub(crate) fn new(codec: Codec, template: anyhow::Result<Option<ChatTemplate>>) -> Self {
+        Self { codec, template: template.map(|it| it.map(Arc::new)).or_kind(ErrorKind::Model) }
+    }
+
+    /// The ids of plain text, with whatever the model expects around it. The text must be UTF-8
+    /// unless the tokenizer [takes any bytes](Self::takes_any_bytes).
+    pub fn encode(&self, text: impl AsRef<[u8]>) -> Result<Vec<u32>> {
+        self.codec.encode(text.as_ref()).or_kind(ErrorKind::InvalidInput)
+    }
+
+    /// The ids of the prompt that asks for the assistant's next message. Without a chat template,
+    /// the messages are joined as plain text.
+    pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        let convert = |message: &Message| titan_text::Message::new(&message.role, &message.content);
+        self.encode_rendered(&self.render(&messages.iter().map(convert).collect::<Vec<_>>())?)
+    }
+
+    /// The text of some ids. Special ids are left out, and stray bytes become U+FFFD.
+    pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        self.codec.decode(tokens).or_kind(ErrorKind::InvalidInput)
+    }
+
+    /// Whether chats go through a template. They do not under [`Options::raw`](crate::Options::raw),
+    /// nor for the families that only continue plain text. It is an error if the model should have
+    /// a template and that is missing or broken.
+    pub fn has_chat_template(&self) -> Result<bool> {
+        Ok(self.template()?.is_some())
+    }
+
+    /// Whether [`encode`](Self::encode) takes bytes that are not UTF-8.
+    pub fn takes_any_bytes(&self) -> bool {
+        matches!(self.codec, Codec::Bytes(_))
+    }
+
+    /// A chat as the text that the model continues.
+    pub(crate) fn render(&self, messages: &[titan_text::Message]) -> Result<String> {
+        match self.template()? {
+            Some(template) => template.render(messages).or_kind(ErrorKind::InvalidInput),
+            None => Ok(plain_text(messages)),
+        }
+    }
+
+    /// The ids of what [`Self::render`] gave. A template writes its own special tokens.
+    pub(crate) fn encode_rendered(&self, text: &str) -> Result<Vec<u32>> {
+        match self.codec.tokenizer().zip(self.template()?) {
+            Some((tokenizer, _)) => {
+                tokenizer.encode_verbatim(text).or_kind(ErrorKind::InvalidInput)
+            }
+            None => self.encode(text),
+        }
+    }
+
+    /// A new conversation, or none if there is no template to hold one together.
+    pub(crate) fn chat(&self, system: Option<&str>) -> Result<Option<Chat>> {
+        let parts = self.codec.tokenizer().cloned().zip(self.template()?.cloned());
+        Ok(parts.map(|(tokenizer, template)| Conversation::new(tokenizer, template, system)))
+    }
+
+    fn template(&self) -> Result<Option<&Arc<ChatTemplate>>> {
+        self.template.as_ref().map(Option::as_ref).map_err(Clone::clone)
+    }
+}
+
+/// Each message starts a line, except an answer, which continued the text before it.
+fn plain_text(messages: &[titan_text::Message]) -> String {
+    let mut text = String::new();
+    for message in messages {
+        if !text.is_empty() && message.role != "assistant" {
+            text.push('\n');
+        }
+        text.push_str(&message.content);
+    }
+    text
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tokenizer").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,8 @@
+//! The crate `titan` as a program that embeds it sees it.
+
+mod cancellation;
+mod dependencies;
+mod errors;
+mod generation;
+mod sessions;
+mod support;

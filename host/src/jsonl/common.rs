@@ -1,0 +1,76 @@
+//! The parts that all records share.
+
+use serde_json::{Map, Value, json};
+use titan::internal::system;
+use titan_cache::PrefetchStats;
+
+pub const VERSION: u32 = 1;
+
+/// One line of JSON Lines.
+pub type Record = Map<String, Value>;
+
+/// The fields that every record starts with.
+pub fn header(kind: &str) -> Value {
+    json!({
+        "version": VERSION,
+        "kind": kind,
+        "ts": jiff::Zoned::now().strftime("%Y-%m-%dT%H:%M:%S").to_string(),
+        "cmd": command_line(),
+        "env": environment(),
+    })
+}
+
+/// The fields of several objects. Of two with one name, the later value wins.
+pub fn merge(parts: impl IntoIterator<Item = Value>) -> Record {
+    let mut record = Record::new();
+    for part in parts {
+        if let Value::Object(fields) = part {
+            record.extend(fields);
+        }
+    }
+    record
+}
+
+pub fn environment() -> Value {
+    let gibibytes = |bytes: u64| (bytes as f64 / f64::from(1 << 30)).round() as u64;
+    json!({
+        "host": system::host_name(),
+        "chip": system::chip(),
+        "ram_gb": system::memory::total().map(gibibytes),
+        std::env::consts::OS: system::os_version(),
+        "arch": std::env::consts::ARCH,
+        "simd": titan_backends::Engine::Cpu.device(),
+        "titan": env!("CARGO_PKG_VERSION"),
+        "git": option_env!("TITAN_COMMIT"),
+    })
+}
+
+pub fn prefetch(guesses: PrefetchStats) -> Value {
+    json!({
+        "guessed": guesses.guessed,
+        "correct": guesses.correct,
+        "dup": guesses.resident,
+        "issued": guesses.issued,
+        "installed": guesses.issued.saturating_sub(guesses.cancelled),
+        "used": guesses.used,
+        "late": guesses.late,
+        "wasted": guesses.wasted,
+        "cancelled": guesses.cancelled,
+    })
+}
+
+fn command_line() -> String {
+    let quoted = |word: &str| {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,+@%".contains(c);
+        match !word.is_empty() && word.chars().all(is_plain) {
+            true => word.to_owned(),
+            false => format!("'{}'", word.replace('\'', r"'\''")),
+        }
+    };
+    std::env::args_os().map(|word| quoted(&word.to_string_lossy())).collect::<Vec<_>>().join(" ")
+}
+
+/// 0.7 rather than 0.699999988.
+pub fn as_typed(number: f32) -> Option<f64> {
+    number.to_string().parse().ok()
+}

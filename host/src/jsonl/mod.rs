@@ -1,0 +1,10 @@
+//! The records that `--json` prints. Users' scripts read these names: add freely, rename none.
+
+mod common;
+mod generation;
+mod model;
+mod ranks;
+
+pub use common::{Record, VERSION, as_typed, environment, header, merge, prefetch};
+pub use generation::generation;
+pub use model::{build, chunks, plugins, setup};
