@@ -8,9 +8,9 @@ use crate::plugins::{self, NO_PREDICTOR};
 
 #[derive(Clone)]
 pub struct Candidate {
-    /// As the user gave it.
+    /// The spec as the user gave it.
     pub spec: String,
-    /// With the user's parameters, such as `lookahead:depth=2`. No two candidates share one.
+    /// The name with the user's parameters, such as `lookahead:depth=2`. It is unique.
     pub label: String,
     pub plugin: Plugin,
 }
@@ -53,7 +53,8 @@ pub fn bundled(sandbox: &Sandbox, names: &[&str]) -> Result<Candidates> {
     Ok(sorted)
 }
 
-/// For a cache of `entries`, which has no use for a predictor. Without `specs`, the bundled `default`.
+/// The policies for a cache of `entries`, which has no use for a predictor. Without `specs`, it
+/// gets the bundled policy `default`.
 pub fn policies(
     sandbox: &Sandbox,
     specs: &[String],

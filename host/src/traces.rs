@@ -15,7 +15,7 @@ pub struct TraceFlags {
     pub files: Vec<PathBuf>,
 }
 
-/// At least one trace.
+/// Opens at least one trace.
 pub fn open(flags: &TraceFlags) -> Result<Vec<Trace>> {
     let Some(first) = flags.files.first() else { return Ok(vec![Trace::bundled()?]) };
     let traces = flags.files.iter().map(|path| Trace::open(path)).collect::<Result<Vec<_>>>()?;
@@ -32,7 +32,7 @@ pub fn open(flags: &TraceFlags) -> Result<Vec<Trace>> {
     Ok(traces)
 }
 
-/// What all of the traces hold.
+/// The signals that all of the traces hold.
 pub fn signals(traces: &[Trace]) -> Vec<Signal> {
     let all = |has: fn(Holds) -> bool| traces.iter().all(|trace| has(trace.holds()));
     let signals = [

@@ -29,22 +29,23 @@ pub fn expand(root: &Command, arguments: Vec<OsString>) -> Result<Vec<OsString>>
     }
     let Some(path) = matches.get_one::<PathBuf>("config") else { return Ok(arguments) };
     let (names, typed) = arguments.split_at(words);
-    let objection =
+    let parse_error =
         |flags: &[OsString]| root.clone().try_get_matches_from([names, flags].concat()).err();
 
     let in_file = || path.display().to_string();
     let settings = settings(command, &text_file::read(path)?).with_context(in_file)?;
     let all: Vec<_> = settings.iter().flat_map(|(_, flags)| flags.clone()).collect();
-    if let Some(error) = objection(&all).filter(|e| e.kind() != ErrorKind::MissingRequiredArgument)
+    if let Some(error) =
+        parse_error(&all).filter(|e| e.kind() != ErrorKind::MissingRequiredArgument)
     {
-        return Err(anyhow!(headline(&error)).context(in_file()));
+        return Err(anyhow!(one_line(&error)).context(in_file()));
     }
 
     let mut expanded = names.to_vec();
     for (arg, flags) in settings {
         let overridden = matches.value_source(arg.get_id().as_str())
             == Some(ValueSource::CommandLine)
-            || objection(&[&flags, typed].concat())
+            || parse_error(&[&flags, typed].concat())
                 .is_some_and(|e| e.kind() == ErrorKind::ArgumentConflict);
         if !overridden {
             expanded.extend(flags);
@@ -94,7 +95,7 @@ fn flags(name: &str, action: &ArgAction, value: &Value) -> Result<Vec<OsString>>
 }
 
 /// Clap's message on one line, without its usage and hints.
-fn headline(error: &clap::Error) -> String {
+fn one_line(error: &clap::Error) -> String {
     let message = error.to_string();
     let lines: Vec<_> =
         message.lines().take_while(|line| !line.is_empty()).map(str::trim).collect();

@@ -31,7 +31,7 @@ pub fn command_first(root: &Command, arguments: impl Iterator<Item = OsString>) 
     names.into_iter().chain(globals).chain(rest).collect()
 }
 
-/// The words that a global flag takes up, if `word` starts one.
+/// How many arguments a global flag takes up, if `word` starts one.
 fn global_flag_words(root: &Command, word: &OsStr) -> Option<usize> {
     let globals = || root.get_arguments().filter(|arg| arg.is_global_set());
     let word = word.to_string_lossy();

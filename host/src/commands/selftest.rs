@@ -14,7 +14,7 @@ use crate::cli::{MAX_THREADS, up_to};
 use crate::jsonl;
 use crate::terminal::{self, interrupt};
 
-/// For each of two passes.
+/// How long each of the two passes over the disk lasts.
 const DISK_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Args)]

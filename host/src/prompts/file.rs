@@ -7,11 +7,16 @@ use serde_json::{Deserializer, Value};
 use sha2::{Digest, Sha256};
 use titan_trace::Split;
 
-use super::Prompt;
-
 const DEFAULT_FAMILY: &str = "general";
 /// One prompt in this many is held out, of those that name no split.
 const HELD_OUT_EVERY: u8 = 3;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Prompt {
+    pub text: String,
+    pub family: String,
+    pub split: Split,
+}
 
 pub fn parse(path: &Path, text: &str) -> Result<Vec<Prompt>> {
     // Files that were joined keep their byte-order marks, and DOS ends a file with Ctrl-Z.

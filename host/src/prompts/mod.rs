@@ -11,6 +11,7 @@ use clap::builder::RangedU64ValueParser;
 use titan_trace::Split;
 
 use crate::text_file;
+pub use file::Prompt;
 
 const BUNDLED: &str = include_str!("bundled.jsonl");
 
@@ -29,13 +30,6 @@ pub struct PromptFlags {
     /// At most this many prompts, taken from each family and split in turn
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pub limit: Option<usize>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Prompt {
-    pub text: String,
-    pub family: String,
-    pub split: Split,
 }
 
 /// At least one prompt, in the order of their file.

@@ -40,12 +40,12 @@ pub fn start(verbosity: u8, quiet: bool) {
         .init();
 }
 
-/// As the user set it.
+/// The level that `--quiet` and `--verbose` chose.
 pub fn level() -> LevelFilter {
     LEVEL.get().copied().unwrap_or(LevelFilter::OFF)
 }
 
-/// `warning: message`, in the manner of errors.
+/// Formats an event as `warning: message`, to match `error: message`.
 struct LogLine;
 
 impl<S, N> FormatEvent<S, N> for LogLine

@@ -82,7 +82,7 @@ pub fn report(error: &anyhow::Error) {
     tell(&format!("error: {}{error:#}", rank_prefix()));
 }
 
-/// There is nowhere to report a failure of stderr.
+/// Writes a line to stderr. If that fails, there is nowhere to report it.
 fn tell(line: &str) {
     let _ = writeln!(io::stderr(), "{}{}", line_break(), escape(line));
 }
@@ -94,7 +94,7 @@ fn line_break() -> &'static str {
 
 /// Shows the prompt on a terminal, again if a message has come since.
 fn prompt() {
-    if input::is_terminal() && !AT_PROMPT.swap(true, Relaxed) {
+    if io::stdin().is_terminal() && !AT_PROMPT.swap(true, Relaxed) {
         let _ = io::stderr().write_all(b"> ");
     }
 }

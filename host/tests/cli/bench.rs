@@ -44,7 +44,7 @@ fn stop_long(desk: &Desk, signal: &str) -> Option<i32> {
 }
 
 #[test]
-fn records_have_the_prototypes_fields_and_types() {
+fn records_have_the_released_fields_and_types() {
     let text = "model backend policy predictor split tag cmd family prompt ts text env/host \
                 prefetch/predictor";
     let switches = "nocache warmup fused_upgate";

@@ -40,7 +40,7 @@ fn upstream(fixture: &str) -> Value {
 }
 
 #[test]
-fn records_have_the_prototypes_fields_and_warm_ups_stand_apart() {
+fn records_have_the_released_fields_and_warm_ups_stand_apart() {
     let integers = "batch_size max_new_tokens num_samples repeat_idx chunk_idx \
                     compression_summary/raw_prompt_bytes compression_summary/model_input_units \
                     compression_summary/stage0_units compression_summary/stage1_units \

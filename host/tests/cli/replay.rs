@@ -48,7 +48,7 @@ fn leaves(value: &Value, path: &str) -> Vec<String> {
 }
 
 #[test]
-fn the_summary_has_the_prototypes_fields_and_the_times_worked_by_hand() {
+fn the_summary_has_the_released_fields_and_the_times_worked_by_hand() {
     let summary =
         desk().titan(&format!("replay trace.jsonl {BY_HAND} --prefill-only --json")).record();
     let found = leaves(&summary, "");

@@ -3,15 +3,15 @@
 //! Only `experts` and `bytes` know what a cell measures. The other modules order, run and record
 //! any cell.
 
+mod benchmark;
 mod bytes;
 mod cell;
 mod experts;
 mod flags;
-mod ledger;
+mod history;
 mod plugin_spec;
 mod runner;
 mod shard;
-mod subject;
 mod worker;
 
 use std::path::PathBuf;
@@ -20,12 +20,12 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use serde_json::json;
 
+use self::benchmark::{Benchmark, Kind};
 use self::cell::Cell;
 use self::flags::Shared;
-use self::ledger::Ledger;
-use self::runner::Runner;
+use self::history::History;
+use self::runner::{Runner, Settings};
 use self::shard::Shard;
-use self::subject::{Kind, Subject};
 use crate::cli::DEFAULT_MODEL;
 use crate::{jsonl, terminal};
 
@@ -79,14 +79,14 @@ pub fn execute(flags: &Flags) -> Result<()> {
         Some(Kind::Bytes) => return worker::serve(bytes::measure),
         None => {}
     }
-    let mut sweep = subject(flags)?;
+    let mut sweep = benchmark(flags)?;
     let cells = flags.shard.select(sweep.cells(&flags.tag)?);
-    let mut ledger = Ledger::read(&flags.out, &cells)?;
+    let mut history = History::read(&flags.out, &cells)?;
     if flags.retry_failed {
-        ledger.forget_failures();
+        history.forget_failures();
     }
     if flags.dry_run {
-        return cells.iter().try_for_each(|cell| list(cell, &ledger, flags));
+        return cells.iter().try_for_each(|cell| list(cell, &history, flags));
     }
     if cells.is_empty() {
         terminal::note("this shard has no cells");
@@ -94,22 +94,24 @@ pub fn execute(flags: &Flags) -> Result<()> {
     }
 
     if flags.json {
-        ledger.records().iter().try_for_each(terminal::print_json)?;
+        history.records().iter().try_for_each(terminal::print_json)?;
     }
-    if cells.iter().all(|cell| ledger.runs_left(cell, flags.repeats) == 0) {
+    if cells.iter().all(|cell| history.runs_left(cell, flags.repeats) == 0) {
         let out = flags.out.display();
         terminal::note(&format!("{out} has this sweep already; give a new --tag to run it again"));
     } else {
         sweep.prepare()?;
-        Runner::new(flags, &*sweep, &mut ledger)?.run(&cells)?;
+        let settings =
+            Settings { out: &flags.out, tag: &flags.tag, repeats: flags.repeats, json: flags.json };
+        Runner::new(settings, &*sweep, &mut history)?.run(&cells)?;
     }
     if !flags.json {
-        terminal::print(&titan_report::terminal(ledger.records())?)?;
+        terminal::print(&titan_report::terminal(history.records())?)?;
     }
-    conclude(&cells, &ledger)
+    conclude(&cells, &history)
 }
 
-fn subject(flags: &Flags) -> Result<Box<dyn Subject + '_>> {
+fn benchmark(flags: &Flags) -> Result<Box<dyn Benchmark + '_>> {
     let (Flags { shared, experts, bytes, .. }, warmups) = (flags, flags.warmup as usize);
     if bytes.given().is_none() && !shared.model.iter().any(|model| bytes::is_byte_model(model)) {
         return Ok(Box::new(experts::Sweep::new(shared, experts, warmups)?));
@@ -125,8 +127,8 @@ fn subject(flags: &Flags) -> Result<Box<dyn Subject + '_>> {
     Ok(Box::new(bytes::Sweep::new(shared, bytes, warmups, &flags.out)?))
 }
 
-fn list(cell: &Cell, ledger: &Ledger, flags: &Flags) -> Result<()> {
-    let (left, failure) = (ledger.runs_left(cell, flags.repeats), ledger.failure(cell));
+fn list(cell: &Cell, history: &History, flags: &Flags) -> Result<()> {
+    let (left, failure) = (history.runs_left(cell, flags.repeats), history.failure(cell));
     if flags.json {
         let plan = json!({
             "version": jsonl::VERSION,
@@ -151,8 +153,8 @@ fn list(cell: &Cell, ledger: &Ledger, flags: &Flags) -> Result<()> {
 
 /// A job scheduler learns of failed cells from the exit status. A batch that does not fit is a
 /// finding, and no reason to run the sweep again.
-fn conclude(cells: &[Cell], ledger: &Ledger) -> Result<()> {
-    let failure = |cell| ledger.failure(cell).filter(|failure| !failure.is_out_of_memory);
+fn conclude(cells: &[Cell], history: &History) -> Result<()> {
+    let failure = |cell| history.failure(cell).filter(|failure| !failure.is_out_of_memory);
     let failed: Vec<_> =
         cells.iter().filter_map(|cell| Some((&cell.label, &failure(cell)?.error))).collect();
     if let Some((label, error)) = failed.first() {

@@ -1,35 +1,50 @@
 //! Takes a sweep through its rounds, and records each run as it ends.
 
+use std::path::Path;
+
 use anyhow::{Error, Result};
 use serde_json::{Value, json};
 use titan_report::results::Appender;
 
-use super::Flags;
+use super::benchmark::Benchmark;
 use super::cell::Cell;
-use super::ledger::{Ledger, OUT_OF_MEMORY};
-use super::subject::Subject;
+use super::history::{History, OUT_OF_MEMORY};
 use super::worker::{Exhausted, Worker};
 use crate::jsonl;
 use crate::terminal::{self, interrupt};
 
+/// How to run and record a sweep, whatever it measures.
+pub struct Settings<'a> {
+    /// The results file.
+    pub out: &'a Path,
+    pub tag: &'a str,
+    pub repeats: u32,
+    /// Whether to print each record too.
+    pub json: bool,
+}
+
 pub struct Runner<'a> {
-    flags: &'a Flags,
-    subject: &'a dyn Subject,
-    ledger: &'a mut Ledger,
+    settings: Settings<'a>,
+    benchmark: &'a dyn Benchmark,
+    history: &'a mut History,
     out: Appender,
     left: usize,
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(flags: &'a Flags, subject: &'a dyn Subject, ledger: &'a mut Ledger) -> Result<Self> {
-        Ok(Self { flags, subject, ledger, out: Appender::open(&flags.out)?, left: 0 })
+    pub fn new(
+        settings: Settings<'a>,
+        benchmark: &'a dyn Benchmark,
+        history: &'a mut History,
+    ) -> Result<Self> {
+        Ok(Self { out: Appender::open(settings.out)?, settings, benchmark, history, left: 0 })
     }
 
     /// Each round visits every cell, so that a machine's drift falls on all of them alike.
     pub fn run(&mut self, cells: &[Cell]) -> Result<()> {
-        let repeats = self.flags.repeats;
-        self.left = cells.iter().map(|cell| self.ledger.runs_left(cell, repeats)).sum();
-        let out = self.flags.out.display();
+        let repeats = self.settings.repeats;
+        self.left = cells.iter().map(|cell| self.history.runs_left(cell, repeats)).sum();
+        let out = self.settings.out.display();
         terminal::note(&format!("{} cells, {} runs to append to {out}", cells.len(), self.left));
         for round in 0..repeats {
             for cell in cells {
@@ -42,9 +57,9 @@ impl<'a> Runner<'a> {
     /// A run inherits the cache that those before it left. So a visit that was cut short starts
     /// over, and only the runs that the file lacks are kept.
     fn visit(&mut self, cell: &Cell, round: u32) -> Result<()> {
-        let missing = self.ledger.missing(cell, round);
+        let missing = self.history.missing(cell, round);
         let Some(&last) = missing.last() else { return Ok(()) };
-        let mut worker = Worker::start(self.subject.kind(), &cell.job)?;
+        let mut worker = Worker::start(self.benchmark.kind(), &cell.job)?;
         for run in 0..=last {
             match worker.next_record() {
                 Ok(_) if !missing.contains(&run) => {}
@@ -59,13 +74,13 @@ impl<'a> Runner<'a> {
     }
 
     fn succeed(&mut self, cell: &Cell, round: u32, run: usize, measured: Value) -> Result<()> {
-        let speed = self.subject.speed(&measured);
+        let speed = self.benchmark.speed(&measured);
         self.keep(cell, round, run, [measured, json!({"status": "ok"})])?;
         self.left -= 1;
         terminal::note(&format!(
             "round {}/{}, run {}/{} of {}: {speed} ({} left)",
             round + 1,
-            self.flags.repeats,
+            self.settings.repeats,
             run + 1,
             cell.runs.len(),
             cell.label,
@@ -76,12 +91,12 @@ impl<'a> Runner<'a> {
 
     fn fail(&mut self, cell: &Cell, round: u32, run: usize, error: &Error) -> Result<()> {
         let (status, verb) = match error.is::<Exhausted>() {
-            true if self.subject.kind().may_outgrow_memory() => (OUT_OF_MEMORY, "does not fit"),
+            true if self.benchmark.kind().may_outgrow_memory() => (OUT_OF_MEMORY, "does not fit"),
             _ => ("failed", "failed"),
         };
         let error = format!("{error:#}");
         tracing::warn!("{} {verb}: {error}", cell.label);
-        self.left -= self.ledger.runs_left(cell, self.flags.repeats);
+        self.left -= self.history.runs_left(cell, self.settings.repeats);
         let failure = json!({"status": status, "error": error});
         self.keep(cell, round, run, [cell.settings.clone(), failure])
     }
@@ -89,24 +104,24 @@ impl<'a> Runner<'a> {
     fn keep(&mut self, cell: &Cell, round: u32, run: usize, outcome: [Value; 2]) -> Result<()> {
         let is_warmup = cell.runs[run]["warmup"] == true;
         let place = json!({
-            "tag": self.flags.tag,
+            "tag": self.settings.tag,
             "cell": cell.id,
             "round": round,
             "run": run,
             "repeat": if is_warmup { -1 } else { i64::from(round) },
         });
-        let header = jsonl::header(self.subject.kind().of_records());
+        let header = jsonl::header(self.benchmark.kind().of_records());
         let parts = [header.clone()].into_iter().chain(outcome);
         // The header comes again, to replace the worker's own command line.
         let parts = parts.chain([cell.runs[run].clone(), place, header]);
         let mut record = jsonl::merge(parts);
-        self.subject.complete(&mut record);
+        self.benchmark.complete(&mut record);
         let record = Value::Object(record);
         self.out.append(&record)?;
-        if self.flags.json {
+        if self.settings.json {
             terminal::print_json(&record)?;
         }
-        self.ledger.enter(record);
+        self.history.enter(record);
         Ok(())
     }
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tracing::level_filters::LevelFilter;
 
-use super::subject::Kind;
+use super::benchmark::Kind;
 use crate::child::{die_first_for_memory, exit_when_stdin_closes, this_program};
 use crate::jsonl::Record;
 use crate::terminal::{self, interrupt};

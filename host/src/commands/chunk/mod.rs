@@ -56,8 +56,8 @@ pub struct Flags {
 struct Outcome {
     chunks: Chunks,
     record: Record,
-    /// What the model made of the text.
-    verdict: Option<String>,
+    /// The model's bits per byte, as a line for people.
+    score_line: Option<String>,
 }
 
 pub fn execute(flags: &Flags) -> Result<()> {
@@ -65,7 +65,7 @@ pub fn execute(flags: &Flags) -> Result<()> {
     ensure!(!text.is_empty(), "{} is empty", flags.file.display());
     flags.html.as_deref().map(|page| titan_files::check(page, [&flags.file])).transpose()?;
     let model = Some(&flags.model.source.model).filter(|model| !model.is_empty());
-    let Outcome { chunks, mut record, verdict } = match model {
+    let Outcome { chunks, mut record, score_line } = match model {
         None => without_model(&flags.model, &text)?,
         Some(_) => with_model(&flags.model, &text)?,
     };
@@ -78,7 +78,7 @@ pub fn execute(flags: &Flags) -> Result<()> {
     if let Some(path) = &flags.html {
         let name = flags.file.file_name().unwrap_or_default().display();
         let title = model.map_or(name.to_string(), |model| format!("{name} on {model}"));
-        let page = view::page(&title, &text, &chunks, &lines, verdict.as_deref());
+        let page = view::page(&title, &text, &chunks, &lines, score_line.as_deref());
         titan_files::write(path, page.as_bytes())?;
         terminal::note(&format!("wrote {}", path.display()));
     }
@@ -98,7 +98,7 @@ pub fn execute(flags: &Flags) -> Result<()> {
             terminal::print_styled(&view::terminal(&text, stage, shaded))?;
         }
     }
-    lines.iter().chain(&verdict).try_for_each(|line| terminal::print(&format!("{line}\n")))
+    lines.iter().chain(&score_line).try_for_each(|line| terminal::print(&format!("{line}\n")))
 }
 
 fn without_model(flags: &ModelFlags, text: &[u8]) -> Result<Outcome> {
@@ -106,7 +106,7 @@ fn without_model(flags: &ModelFlags, text: &[u8]) -> Result<Outcome> {
     let (chunks, plugins) =
         chunk_without_model(&load::options(flags), text, &mut Reporter(progress))?;
     let fields = json!({"model": null, "plugins": jsonl::plugins(&plugins)});
-    Ok(Outcome { chunks, record: jsonl::merge([jsonl::header("chunk"), fields]), verdict: None })
+    Ok(Outcome { chunks, record: jsonl::merge([jsonl::header("chunk"), fields]), score_line: None })
 }
 
 fn with_model(flags: &ModelFlags, text: &[u8]) -> Result<Outcome> {
@@ -126,6 +126,6 @@ fn with_model(flags: &ModelFlags, text: &[u8]) -> Result<Outcome> {
     Ok(Outcome {
         chunks,
         record: jsonl::build("chunk", &status, &engine.stats()?, [fields]),
-        verdict: bits.map(|it| format!("bits per byte: {it:.4}{caveats}")),
+        score_line: bits.map(|it| format!("bits per byte: {it:.4}{caveats}")),
     })
 }

@@ -1,4 +1,4 @@
-//! Chunks for the eye: in a terminal, or as a page that stands alone.
+//! Shows a text's chunks in a terminal, or as a self-contained web page.
 
 use std::ops::Range;
 
@@ -45,14 +45,14 @@ pub fn page(
     text: &[u8],
     chunks: &Chunks,
     headings: &[String],
-    verdict: Option<&str>,
+    score_line: Option<&str>,
 ) -> String {
     let title = xml(title);
     let mut page = format!(
         "<!doctype html>\n<meta charset=\"utf-8\">\n<title>{title}</title>\n\
          <style>\n{STYLE}</style>\n<h1>{title}</h1>\n"
     );
-    page.extend(verdict.map(|verdict| format!("<p>{}</p>\n", xml(verdict))));
+    page.extend(score_line.map(|score_line| format!("<p>{}</p>\n", xml(score_line))));
     for (stage, heading) in chunks.stages.iter().zip(headings) {
         page += &format!("<h2>{}</h2>\n<pre>", xml(heading));
         for span in spans(stage, text) {

@@ -12,6 +12,7 @@ use titan_conformance::{Cost, Finding, Verdict};
 use titan_hooks::{ModelShape, Role};
 use titan_sandbox::Plugin;
 
+use super::describe::as_record;
 use super::subject::Sandboxed;
 use super::target::TargetFlags;
 use crate::terminal::{self, interrupt};
@@ -140,7 +141,7 @@ fn record(plugin: &Plugin, model: ModelShape, findings: &[Finding], passed: bool
         (row["role"], row["check"]) = (json!(role.to_string()), json!(check));
         row
     };
-    let (mut record, interfaces) = (super::as_record(plugin), plugin.interfaces());
+    let (mut record, interfaces) = (as_record(plugin), plugin.interfaces());
     record["kind"] = json!("plugin-check");
     record["interface"] = json!(interfaces.version());
     record["imports"] = json!(interfaces.imports);

@@ -2,6 +2,7 @@
 
 mod build;
 mod check;
+mod describe;
 mod new;
 mod project;
 mod subject;
@@ -10,11 +11,10 @@ mod test;
 
 use anyhow::Result;
 use clap::Subcommand;
-use serde_json::json;
-use titan_sandbox::{Limits, Plugin, bundled};
+use titan_sandbox::{Limits, bundled};
 
+use crate::plugins;
 use crate::terminal::{self, interrupt};
-use crate::{jsonl, plugins};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -50,35 +50,9 @@ fn list(json: bool) -> Result<()> {
         interrupt::check()?;
         let plugin = sandbox.load(&row.spec())?;
         match json {
-            true => terminal::print_json(&as_record(&plugin))?,
-            false => terminal::print(&as_text(&plugin))?,
+            true => terminal::print_json(&describe::as_record(&plugin))?,
+            false => terminal::print(&describe::as_text(&plugin))?,
         }
     }
     Ok(())
-}
-
-fn role_names(plugin: &Plugin) -> Vec<String> {
-    plugin.roles().iter().map(ToString::to_string).collect()
-}
-
-fn as_text(plugin: &Plugin) -> String {
-    let (manifest, roles) = (plugin.manifest(), role_names(plugin).join(", "));
-    let mut text = format!("{} ({roles}): {}\n", plugin.label(), manifest.doc);
-    for parameter in &manifest.parameters {
-        let setting = format!("{}={}", parameter.name, plugin.parameters()[&parameter.name]);
-        text += &format!("    {setting:<18} {}\n", parameter.doc);
-    }
-    text
-}
-
-fn as_record(plugin: &Plugin) -> serde_json::Value {
-    json!({
-        "version": jsonl::VERSION,
-        "kind": "plugin",
-        "name": plugin.label(),
-        "roles": role_names(plugin),
-        "sha256": plugin.sha256(),
-        "parameters": plugin.parameters(),
-        "manifest": plugin.manifest(),
-    })
 }

@@ -27,7 +27,7 @@ pub fn measure(
     let mut flags = ModelFlags::default();
     (flags.source.model, flags.source.quant) = (name.to_owned(), quant);
     (flags.nocache, flags.preload, flags.prefetch_workers) = (true, true, loaders);
-    // Enough to hold a token's picks and the predictor's wrong guesses, and few enough to miss.
+    // This holds a token's experts and the predictor's wrong prefetches, and still gives misses.
     flags.capacity = Some((2 * shape.top_k).min(shape.top_k.midpoint(shape.experts)) as usize);
     let load = || {
         let mut source = load::source(name, &load::expert_options(&flags))?;
@@ -90,7 +90,7 @@ pub fn measure(
 /// Totals over some tokens, with times in milliseconds.
 #[derive(Clone, Copy, Default)]
 struct Cost {
-    /// All but waiting for the disk.
+    /// The time that was not spent waiting for the disk.
     busy: f64,
     experts: f64,
     logits: f64,

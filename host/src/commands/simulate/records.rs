@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use titan_sim::{Network, Outcome, Totals};
 use titan_trace::{Split, Trace};
 
-use super::cells::{Field, Key};
-use super::timing::Sourced;
+use super::grid::{Key, PluginSet};
+use super::timing::TimingWithSource;
 use crate::jsonl;
 use crate::plugins::NO_PREDICTOR;
 
@@ -14,15 +14,15 @@ const LEAST_GAP: f64 = 0.01;
 
 pub struct Context<'a> {
     pub traces: &'a [Trace],
-    pub field: &'a Field,
-    pub timing: &'a Sourced,
+    pub plugin_set: &'a PluginSet,
+    pub timing: &'a TimingWithSource,
     pub networks: &'a [Network],
     pub issue_all: bool,
 }
 
 /// The same cell without a predictor, under `lru`, `belady` and its own policy.
 #[derive(Clone, Copy)]
-pub struct Yardsticks<'a> {
+pub struct Baselines<'a> {
     pub lru: &'a Outcome,
     pub belady: &'a Outcome,
     pub unaided: &'a Outcome,
@@ -34,9 +34,9 @@ impl Context<'_> {
         key: Key,
         split: Split,
         outcome: &Outcome,
-        yardsticks: Yardsticks<'_>,
+        baselines: Baselines<'_>,
     ) -> Vec<Value> {
-        let (policy, predictor) = self.field.players(key);
+        let (policy, predictor) = self.plugin_set.players(key);
         let plugins = [Some(policy), predictor].into_iter().flatten().map(|it| {
             json!({ "name": it.plugin.label(), "parameters": it.plugin.parameters(), "sha256": it.plugin.sha256() })
         });
@@ -57,7 +57,7 @@ impl Context<'_> {
         let network = self.networks[key.network];
         let families = [None].into_iter().chain(outcome.families.keys().map(Some));
         let records = families.map(|family| {
-            let Yardsticks { lru, belady, unaided } = yardsticks;
+            let Baselines { lru, belady, unaided } = baselines;
             let totals = [outcome, lru, belady, unaided]
                 .map(|it| family.map_or(it.all, |name| it.families[name]));
             let scope = match family {

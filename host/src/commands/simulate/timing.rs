@@ -52,7 +52,7 @@ pub struct TimingFlags {
 }
 
 #[derive(Serialize)]
-pub struct Sourced {
+pub struct TimingWithSource {
     /// `measured` or `assumed`, with `+given` if flags replaced any of it.
     source: String,
     #[serde(flatten)]
@@ -65,7 +65,7 @@ struct Stored {
     timing: Timing,
 }
 
-pub fn resolve(flags: &TimingFlags, trace: &Trace) -> Result<Sourced> {
+pub fn resolve(flags: &TimingFlags, trace: &Trace) -> Result<TimingWithSource> {
     let model = flags.model.as_deref().unwrap_or(trace.model());
     let measured = match flags.measure {
         true => Some(store(trace, measure(trace, model, flags.quant, flags.loaders)?)?),
@@ -92,10 +92,10 @@ pub fn resolve(flags: &TimingFlags, trace: &Trace) -> Result<Sourced> {
     if source == "assumed" {
         terminal::note("times are assumed; --measure takes them from this machine");
     }
-    Ok(Sourced { source, timing })
+    Ok(TimingWithSource { source, timing })
 }
 
-/// A machine with 30 GB/s of memory and 2 GB/s of disk, and a model that is three parts experts.
+/// Assumes 30 GB/s of memory and 2 GB/s of disk, and that experts take three quarters of a layer.
 fn assumed(trace: &Trace) -> Timing {
     const EXPERT_SHARE: f64 = 0.75;
     let (megabytes, top_k) = (trace.expert_bytes() as f64 / 1e6, f64::from(trace.shape().top_k));

@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde_json::Value;
+use titan::internal::system::memory;
 use titan_backends::selftest;
 
 use super::stats::ratio;
 use crate::jsonl::Record;
-use titan::internal::system::memory;
 
-/// Twice what measuring takes.
+/// The free memory to ask for: twice what the measurement takes.
 const ROOM_TO_MEASURE: u64 = 512 << 20;
 
-/// In GB/s.
+/// The rate that the user gave, in GB/s.
 pub enum Bandwidth {
     Given(f64),
-    /// Of the CPU, for each number of threads.
+    /// The CPU's measured rate for each number of threads.
     Measured(BTreeMap<u64, f64>),
 }
 

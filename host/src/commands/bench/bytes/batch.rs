@@ -14,7 +14,7 @@ pub struct Plan<'a> {
     pub is_serial: bool,
     pub sampling: Sampling,
     /// Ids that are never chosen, so that no row ends early and each step makes text.
-    pub barred: &'a [usize],
+    pub banned: &'a [usize],
 }
 
 #[derive(Default)]
@@ -59,7 +59,7 @@ impl Plan<'_> {
         Ok(Batch { total_time: started.elapsed(), peak_bytes: runner.peak_memory(), ..batch })
     }
 
-    /// As in the prototype, the last id is fed too, so that n ids cost n steps.
+    /// The last id is fed too, so that n ids cost n steps.
     fn advance(&self, runner: &mut Runner, rows: Range<usize>, batch: &mut Batch) -> Result<()> {
         let sampler = |row: usize| {
             let seed = self.sampling.seed.wrapping_add(row as u64);
@@ -101,7 +101,7 @@ impl Plan<'_> {
     }
 
     fn choose(&self, sampler: &mut Sampler, logits: &mut [f32]) -> Result<u32> {
-        self.barred.iter().for_each(|&id| logits[id] = f32::NEG_INFINITY);
+        self.banned.iter().for_each(|&id| logits[id] = f32::NEG_INFINITY);
         sampler.sample(logits)
     }
 }

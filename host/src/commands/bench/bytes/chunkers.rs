@@ -46,7 +46,8 @@ impl StageChunkers {
     }
 }
 
-/// As `--plugin` would take it, but that a model's own chunks are `own`. None without stages.
+/// The chunkers as `--plugin` would take them, with `own` for a model's own choice. It is none for
+/// a model without stages.
 pub fn label(stages: &[PluginSpec]) -> Option<String> {
     let mut labels: Vec<_> =
         stages.iter().map(|it| if it.sha256.is_some() { &it.label } else { OWN }).collect();

@@ -14,9 +14,9 @@ use super::model_spec::ModelSpec;
 use super::results::{self, Sizes};
 use super::workload::Workload;
 use crate::cli::{Backend, GenerationFlags, ModelFlags};
+use crate::commands::bench::benchmark::Kind;
 use crate::commands::bench::cell::{self, name_of};
 use crate::commands::bench::plugin_spec::PluginSpec;
-use crate::commands::bench::subject::Kind;
 use crate::commands::bench::worker::{Exhausted, Sink};
 use crate::terminal::Progress;
 use crate::{jsonl, load};
@@ -117,7 +117,7 @@ fn run_batches(job: &Job, sink: &mut Sink) -> Result<()> {
     let codec = source.tokenizer()?.codec().clone();
     let mut model = source.load(1, None, &mut Reporter(&mut Progress::default()))?;
     job.chunkers.iter().try_for_each(|chunker| chunker.check(&model.stats()))?;
-    let barred = barred(&codec, model.vocabulary());
+    let banned = banned(&codec, model.vocabulary());
 
     for (_, index) in job.schedule() {
         let texts = job.workload.batch(index, job.rows);
@@ -130,7 +130,7 @@ fn run_batches(job: &Job, sink: &mut Sink) -> Result<()> {
             steps,
             is_serial: job.spec.is_serial(),
             sampling: job.sampling(),
-            barred: &barred,
+            banned: &banned,
         };
         let before = model.stats();
         let runner = model.runner().context("the model has changed its family")?;
@@ -155,12 +155,12 @@ fn run_batches(job: &Job, sink: &mut Sink) -> Result<()> {
 }
 
 /// The ids that end a text, and for a byte model all others that are not bytes.
-fn barred(codec: &Codec, vocabulary: usize) -> Vec<usize> {
-    let is_barred = |id: u32| match codec {
+fn banned(codec: &Codec, vocabulary: usize) -> Vec<usize> {
+    let is_banned = |id: u32| match codec {
         Codec::Bytes(Some(alphabet)) => alphabet.byte(id).is_none(),
         _ => codec.stop_tokens().contains(&id),
     };
-    (0..vocabulary).filter(|&id| is_barred(id as u32)).collect()
+    (0..vocabulary).filter(|&id| is_banned(id as u32)).collect()
 }
 
 fn generated_bytes(codec: &Codec, batch: &Batch) -> Result<Option<Vec<usize>>> {

@@ -28,9 +28,9 @@ use self::chunkers::StageChunkers;
 use self::job::Job;
 use self::model_spec::ModelSpec;
 use self::workload::Workload;
+use super::benchmark::{Benchmark, Kind};
 use super::cell::{Cell, Grid};
 use super::flags::Shared;
-use super::subject::{Kind, Subject};
 use crate::cli::{Backend, MAX_COUNT, ModelFlags};
 use crate::jsonl::Record;
 use crate::{load, plugins};
@@ -91,7 +91,7 @@ impl<'a> Sweep<'a> {
     }
 }
 
-impl Subject for Sweep<'_> {
+impl Benchmark for Sweep<'_> {
     fn kind(&self) -> Kind {
         Kind::Bytes
     }

@@ -17,9 +17,9 @@ const FAMILY_NAMES: [&str; 4] = ["hnet", "bolmo", "pythia", "gpt-neox"];
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ModelSpec {
-    /// For the tables.
+    /// Its name in tables.
     pub name: String,
-    /// As `run --model` takes it.
+    /// Its id or path, as `run --model` takes it.
     pub source: String,
     pub family: String,
     pub stages: usize,
@@ -106,7 +106,7 @@ fn after_random(source: &str) -> Option<&str> {
     prefix.eq_ignore_ascii_case(RANDOM).then_some(name)
 }
 
-/// Tables say that weights are random in words of their own.
+/// Drops the prefix `random:`, since tables label random weights separately.
 fn default_name(source: &str) -> String {
     after_random(source).unwrap_or(source).to_owned()
 }

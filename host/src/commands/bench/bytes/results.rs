@@ -1,4 +1,4 @@
-//! A batch's measurements under the prototype's names. Users' scripts read them: rename none.
+//! A batch's measurements as a record's fields. Users' scripts read them: rename none.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! The prototype's summary of a list of numbers.
+//! Summary statistics of a list of numbers, as records give them.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! A batch's chunks, in the prototype's layout.
+//! A batch's chunks, as a record's `trace` holds them.
 
 use serde_json::{Value, json};
 use titan_bytes::{Family, Info};
@@ -8,7 +8,7 @@ use super::stats;
 
 /// One stage's chunks in one phase, over all rows.
 pub struct Chunks {
-    /// Of each row.
+    /// There is one entry for each row.
     boundaries: Vec<usize>,
     /// From each boundary to the next, or to its row's end. What a row has before its first
     /// boundary, as it may when decoding, counts as one more.

@@ -16,10 +16,10 @@ pub use self::job::measure;
 use self::flags::Capacity;
 use self::job::{Job, Run};
 use self::page_cache::PageCache;
+use super::benchmark::{Benchmark, Kind};
 use super::cell::{Cell, Grid, name_of};
 use super::flags::Shared;
 use super::plugin_spec::PluginSpec;
-use super::subject::{Kind, Subject};
 use crate::prompts::{self, PromptFlags};
 use crate::sweep::{self, Candidate};
 use crate::terminal::Progress;
@@ -51,7 +51,7 @@ impl<'a> Sweep<'a> {
     }
 }
 
-impl Subject for Sweep<'_> {
+impl Benchmark for Sweep<'_> {
     fn kind(&self) -> Kind {
         Kind::Experts
     }

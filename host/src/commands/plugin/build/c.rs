@@ -8,7 +8,9 @@ use anyhow::{Result, anyhow, ensure};
 use wit_bindgen_core::Files;
 use wit_bindgen_core::wit_parser::{Resolve, WorldKey};
 
-use super::{Project, fresh_folder, names_in, tool, world, wrap, write};
+use super::files::{fresh_folder, names_in, wrap, write};
+use super::{tool, world};
+use crate::commands::plugin::project::Project;
 
 const PACKAGE: &str = "ziglang==0.17.1";
 const GLUE: &str = include_str!("../../../../templates/glue/stdout.c");

@@ -5,8 +5,11 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use titan_files::cannot_write;
 
-use super::{Project, SCRATCH, cannot_write, tool, world, write};
+use super::files::{SCRATCH, write};
+use super::{tool, world};
+use crate::commands::plugin::project::Project;
 
 const INSTALL: &str = "npm install --save-dev --save-exact @bytecodealliance/jco@1.42.0";
 const GLUE: &str = include_str!("../../../../templates/glue/glue.js");

@@ -5,7 +5,9 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{Project, fresh_folder, tool, world, write};
+use super::files::{fresh_folder, write};
+use super::{tool, world};
+use crate::commands::plugin::project::Project;
 
 const TOOL: &str = "componentize-py";
 const PACKAGE: &str = "componentize-py==0.25.1";

@@ -6,7 +6,9 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::{Project, tool, wrap};
+use super::files::wrap;
+use super::tool;
+use crate::commands::plugin::project::Project;
 
 const TARGET: &str = "wasm32-unknown-unknown";
 const INSTALL: &str = "curl --proto '=https' --tlsv1.2 -sSf https://sh.rustup.rs | sh -s -- -y";

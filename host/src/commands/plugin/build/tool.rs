@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 
-use super::Project;
+use crate::commands::plugin::project::Project;
 use crate::terminal;
 
 /// The program of that name in the project's own environments, or else on the path.
@@ -52,7 +52,7 @@ pub fn run(name: &str, command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// [`run`], with a word to the user first.
+/// [`run`], after telling the user what it runs.
 pub fn build(project: &Project, name: &str, command: &mut Command) -> Result<String> {
     terminal::note(&format!("Building {} with {name}", project.name));
     run(name, command)

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::{Project, fresh_folder, names_in};
+use super::files::{self, fresh_folder, names_in};
+use crate::commands::plugin::project::Project;
 use crate::text_file;
 
 pub const NAME: &str = "project";
@@ -14,12 +15,12 @@ pub const NAME: &str = "project";
 pub fn write(project: &Project) -> Result<PathBuf> {
     let (from, to) = (project.dir.join("wit"), fresh_folder(project, "wit")?);
     for name in names_in(&from, "wit")? {
-        super::write(&to.join(&name), text_file::read(&from.join(&name))?)?;
+        files::write(&to.join(&name), text_file::read(&from.join(&name))?)?;
     }
     let roles = project.roles.iter().map(|role| format!("{role}-plugin")).unique();
     let parts = roles.chain(project.fittable.then(|| "fittable".to_owned()));
     let includes = parts.map(|part| format!("    include {part};\n")).join("");
-    super::write(&to.join(format!("{NAME}.wit")), format!("world {NAME} {{\n{includes}}}\n"))?;
+    files::write(&to.join(format!("{NAME}.wit")), format!("world {NAME} {{\n{includes}}}\n"))?;
     Ok(to)
 }
 

@@ -8,7 +8,7 @@ use super::cell::Cell;
 use crate::jsonl::Record;
 
 /// A family of models, with a sweep's settings for it.
-pub trait Subject {
+pub trait Benchmark {
     fn kind(&self) -> Kind;
 
     fn cells(&self, tag: &str) -> Result<Vec<Cell>>;

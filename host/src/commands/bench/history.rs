@@ -26,25 +26,25 @@ struct Place {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct History {
     done: HashSet<Place>,
     /// The cells whose last record is a failure.
     failures: HashMap<String, Failure>,
     records: Vec<Value>,
 }
 
-impl Ledger {
+impl History {
     /// Takes the records of `cells` from a results file, which need not exist.
     pub fn read(path: &Path, cells: &[Cell]) -> Result<Self> {
-        let mut ledger = Self::default();
+        let mut history = Self::default();
         let ids: HashSet<_> = cells.iter().map(|cell| cell.id.as_str()).collect();
         let records = if path.is_file() { titan_report::results::read(path)? } else { Vec::new() };
         for record in records {
             if record["cell"].as_str().is_some_and(|id| ids.contains(id)) {
-                ledger.enter(record);
+                history.enter(record);
             }
         }
-        Ok(ledger)
+        Ok(history)
     }
 
     pub fn enter(&mut self, record: Value) {

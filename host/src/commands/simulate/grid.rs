@@ -1,0 +1,132 @@
+//! The plugins and settings that a sweep combines, and running one combination.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use titan_cache::Plugins;
+use titan_hooks::ModelShape;
+use titan_sandbox::{Sandbox, Signal};
+use titan_sim::{Cell, Network, Outcome, Timing, Workload};
+
+use super::flags::Flags;
+use crate::cli::Pool;
+use crate::plugins::{DEFAULT_POLICY, PLAIN_POLICY};
+use crate::sweep::{self, Candidate};
+use crate::terminal::interrupt;
+
+/// Indices into the workloads, the networks and the [`PluginSet`], and the settings.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub workload: usize,
+    pub network: usize,
+    pub pool: Pool,
+    pub capacity: usize,
+    pub policy: usize,
+    /// The predictor, and how many experts it may prefetch for each layer.
+    pub predictor: Option<(usize, usize)>,
+}
+
+/// The plugins of a sweep.
+pub struct PluginSet {
+    /// The user's policies, and then the baselines `lru` and `belady`.
+    pub policies: Vec<Candidate>,
+    pub predictors: Vec<Option<Candidate>>,
+    signals: Vec<Signal>,
+    /// The pool that `run` would take with these plugins.
+    default_pool: Pool,
+}
+
+impl PluginSet {
+    pub fn new(sandbox: &Sandbox, specs: &[String], signals: Vec<Signal>) -> Result<Self> {
+        let mut chosen = sweep::candidates(sandbox, specs)?;
+        if specs.is_empty() {
+            let names = ["lru", "lfu-decay", "learned", "belady", "none", "lookahead", "probe"];
+            chosen = sweep::bundled(sandbox, &names)?;
+            // The selection shrinks to what the trace can feed.
+            chosen.policies.retain(|it| it.plugin.instantiate(&signals).is_ok());
+            chosen
+                .predictors
+                .retain(|it| it.iter().all(|it| it.plugin.instantiate(&signals).is_ok()));
+        }
+        let default_pool = if chosen.policies.is_empty() { Pool::Global } else { Pool::Layer };
+        if chosen.policies.is_empty() {
+            let has_probabilities = signals.contains(&Signal::Probabilities);
+            let name = if has_probabilities { DEFAULT_POLICY } else { PLAIN_POLICY };
+            chosen.policies = sweep::bundled(sandbox, &[name])?.policies;
+        }
+        if chosen.predictors.is_empty() {
+            chosen.predictors.push(None);
+        }
+        for candidate in chosen.policies.iter().chain(chosen.predictors.iter().flatten()) {
+            candidate.plugin.instantiate(&signals)?;
+        }
+        chosen.policies.extend(sweep::bundled(sandbox, &["lru", "belady"])?.policies);
+        Ok(Self { policies: chosen.policies, predictors: chosen.predictors, signals, default_pool })
+    }
+
+    pub fn keys(
+        &self,
+        flags: &Flags,
+        model: ModelShape,
+        workloads: usize,
+        networks: usize,
+    ) -> BTreeSet<Key> {
+        let (experts, top_k) = (model.experts as usize, model.top_k as usize);
+        let capacities = match flags.capacity.is_empty() {
+            true => [3, 4, 6].map(|eighths| (experts * eighths / 8).max(top_k)).to_vec(),
+            false => flags.capacity.iter().map(|&capacity| capacity.min(experts)).collect(),
+        };
+        let ms = if flags.m.is_empty() { &[top_k][..] } else { &flags.m };
+        let predictors = self.predictors.iter().enumerate().flat_map(|(index, predictor)| {
+            ms.iter().map(move |&m| predictor.as_ref().map(|_| (index, m.min(experts))))
+        });
+        let pools = if flags.pool.is_empty() { &[self.default_pool][..] } else { &flags.pool };
+        let policies = 0..self.policies.len() - 2;
+        itertools::iproduct!(0..workloads, 0..networks, pools, capacities, policies, predictors)
+            .map(|(workload, network, &pool, capacity, policy, predictor)| Key {
+                workload,
+                network,
+                pool,
+                capacity,
+                policy,
+                predictor,
+            })
+            .collect()
+    }
+
+    pub fn players(&self, key: Key) -> (&Candidate, Option<&Candidate>) {
+        (
+            &self.policies[key.policy],
+            key.predictor.and_then(|(index, _)| self.predictors[index].as_ref()),
+        )
+    }
+
+    pub fn run(
+        &self,
+        key: Key,
+        workload: &Workload<'_>,
+        network: Network,
+        eager_guesses: bool,
+        timing: Timing,
+    ) -> Result<Outcome> {
+        let (policy, predictor) = self.players(key);
+        let plugins = || {
+            let instance = policy.plugin.instantiate(&self.signals)?;
+            let predictor = predictor.map(|predictor| match predictor.label == policy.label {
+                true => instance.predictor(),
+                false => predictor.plugin.instantiate(&self.signals)?.predictor(),
+            });
+            Ok(Plugins { policy: instance.policy()?, predictor: predictor.transpose()? })
+        };
+        let guesses_per_layer = key.predictor.map_or(0, |(_, m)| m);
+        let cell = Cell {
+            capacity: key.capacity,
+            pooling: key.pool.into(),
+            guesses_per_layer,
+            eager_guesses,
+            network,
+        };
+        titan_sim::simulate(workload, cell, plugins, timing, interrupt::check)
+            .with_context(|| format!("at {} slots per layer", key.capacity))
+    }
+}
