@@ -1,23 +1,28 @@
 //! The MLX engine, in a build that has it.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
-use titan_checkpoint::MoeModel;
 use titan_mlx::{Install, MlxBackend, Precision};
-use titan_offload::Backend;
+use titan_ops::{Backend, Manifest};
 
 pub use titan_mlx::device_name;
 
-pub const COMPILED: bool = true;
-/// Enough that a copy of even the scales would dwarf a product's own buffers.
+/// Enough that a copy of even the scales would dwarf a matmul's own buffers.
 const TABLE_SLOTS: usize = 2048;
 
-pub fn backend(model: &MoeModel) -> Result<Box<dyn Backend>> {
-    Ok(Box::new(MlxBackend::new(model, Precision::best_for(model))?))
+pub fn check_available() -> Result<()> {
+    Ok(())
 }
 
-pub fn check_install(model: &MoeModel) -> Result<String> {
+pub fn open(manifest: Arc<Manifest>) -> Result<Box<dyn Backend>> {
+    let precision = Precision::best_for(&manifest);
+    Ok(Box::new(MlxBackend::new(manifest, precision)?))
+}
+
+pub fn check_install(manifest: &Manifest) -> Result<String> {
     let Install { table_bytes, smallest_view_bytes, extra_bytes, seen } =
-        titan_mlx::measure_install(model, TABLE_SLOTS)?;
+        titan_mlx::measure_install(manifest, TABLE_SLOTS)?;
     let measured = format!("{extra_bytes} bytes allocated beside a table of {table_bytes}");
     ensure!(seen, "MLX did not see what was written to a slot");
     ensure!(extra_bytes < smallest_view_bytes, "part of the table was copied: {measured}");

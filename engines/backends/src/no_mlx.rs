@@ -1,21 +1,24 @@
 //! What `mlx.rs` answers in a build without MLX.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail};
-use titan_checkpoint::MoeModel;
-use titan_offload::Backend;
+use titan_ops::{Backend, Manifest};
 
-use crate::NO_MLX;
+const NOT_BUILT: &str = "the mlx engine is not in this build; use --engine cpu";
 
-pub const COMPILED: bool = false;
+pub fn check_available() -> Result<()> {
+    bail!(NOT_BUILT)
+}
 
 pub fn device_name() -> &'static str {
     "none"
 }
 
-pub fn backend(_model: &MoeModel) -> Result<Box<dyn Backend>> {
-    bail!(NO_MLX)
+pub fn open(_manifest: Arc<Manifest>) -> Result<Box<dyn Backend>> {
+    bail!(NOT_BUILT)
 }
 
-pub fn check_install(_model: &MoeModel) -> Result<String> {
-    bail!(NO_MLX)
+pub fn check_install(_manifest: &Manifest) -> Result<String> {
+    bail!(NOT_BUILT)
 }

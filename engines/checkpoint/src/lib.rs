@@ -1,28 +1,33 @@
-//! Model files, local or from the hub, as tensors in byte ranges.
+//! Model files, local or from the hub, as tensors in byte ranges. It knows formats, and no
+//! family of models.
 
+mod config;
 mod disk;
+mod expert;
 mod gguf;
 mod hub;
 mod json;
 mod matrix;
-mod moe;
 mod pack;
 mod progress;
+pub mod quantise;
+mod reader;
+mod rope;
 mod tensors;
 mod torch;
 
-pub use gguf::{GgufMetadata, is_gguf};
+pub use config::{CONFIG_FILE, Config};
+pub use expert::{Expert, Projection};
+pub use gguf::{GgufMetadata, GgufTensors, GgufValue, is_gguf};
 pub use hub::{Hub, resolve, resolve_tokenizer};
 pub use json::read as read_json;
-pub use matrix::{ByteRange, Encoding, Float, Ggml, Matrix};
-pub use moe::{
-    Activation, Architecture, Attention, Config, Expert, Layer, Linear, MoeModel, Rope, Router,
-    SharedExpert, Yarn,
-};
-pub use pack::{Quant, pack, packed};
-pub use progress::{NoProgress, Progress};
+pub use matrix::{ByteRange, Encoding, Float, Ggml, Matrix, Weights};
+pub use pack::{PackBlock, PackSource, Quant};
+pub use progress::{NoProgress, Progress, track};
+pub use reader::{BLOCK_BYTES, RandomWeights, Source, WeightReader};
+pub use rope::{Rope, Yarn};
 pub use safetensors::Dtype;
-pub use tensors::{Tensor, Tensors};
+pub use tensors::{Locator, Tensor, Tensors};
 pub use torch::{is_torch, torch_file_in};
 
 /// What a model needs beside its config and weights. Any of these may be absent.

@@ -2,7 +2,7 @@
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ByteRange {
-    /// An index into the model's list of files.
+    /// An index into the model's list of [`Source`](crate::Source)s.
     pub file: usize,
     pub offset: u64,
     pub len: u64,
@@ -46,7 +46,28 @@ pub enum Encoding {
 
 impl Encoding {
     pub fn is_quantised(self) -> bool {
-        !matches!(self, Self::Float(_) | Self::Transposed(_))
+        self.float().is_none()
+    }
+
+    /// The type of weights that are not quantised.
+    pub fn float(self) -> Option<Float> {
+        match self {
+            Self::Float(float) | Self::Transposed(float) => Some(float),
+            _ => None,
+        }
+    }
+
+    /// The bytes of data, scales and biases that a row of `cols` weights takes.
+    pub fn row_bytes(self, cols: usize) -> [usize; 3] {
+        match self {
+            Self::Float(float) | Self::Transposed(float) => [cols * float.bytes(), 0, 0],
+            Self::Affine { bits, group, scales } => {
+                let scales = cols / group * scales.bytes();
+                [cols * bits / 8, scales, scales]
+            }
+            Self::Mxfp4 => [cols / 2, cols / 32, 0],
+            Self::Ggml(kind) => [cols / kind.block().0 * kind.block().1, 0, 0],
+        }
     }
 }
 
@@ -93,6 +114,18 @@ pub struct Matrix {
 }
 
 impl Matrix {
+    /// One whose data is all that there is. The last of `shape` is the columns, and all the others
+    /// count as rows.
+    pub fn new(shape: &[usize], encoding: Encoding, data: ByteRange) -> Self {
+        let (&cols, outer) = shape.split_last().expect("a shape has columns");
+        let none = ByteRange::default();
+        Self { rows: outer.iter().product(), cols, encoding, data, scales: none, biases: none }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.ranges().iter().map(|range| range.len).sum()
+    }
+
     pub fn ranges(&self) -> [ByteRange; 3] {
         [self.data, self.scales, self.biases]
     }
@@ -108,4 +141,15 @@ impl Matrix {
         });
         Self { rows, data, scales, biases, ..*self }
     }
+}
+
+/// A [`Matrix`] in memory, byte for byte and at any alignment.
+#[derive(Clone, Copy)]
+pub struct Weights<'a> {
+    pub rows: usize,
+    pub cols: usize,
+    pub encoding: Encoding,
+    pub data: &'a [u8],
+    pub scales: &'a [u8],
+    pub biases: &'a [u8],
 }

@@ -17,7 +17,10 @@ impl Aligned {
 
     pub fn grow<T>(&mut self, count: usize) {
         let lines = (count * size_of::<T>()).div_ceil(size_of::<CacheLine>());
-        self.0.resize(lines.max(self.0.len()), CacheLine::zeroed());
+        if lines > self.0.len() {
+            self.0.reserve_exact(lines - self.0.len());
+            self.0.resize(lines, CacheLine::zeroed());
+        }
     }
 
     #[inline(always)]

@@ -1,278 +1,233 @@
-mod rows;
-
-use std::cell::RefCell;
-use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use titan_checkpoint::{Architecture, MoeModel};
-use titan_offload::{Backend, ExpertJob, Files, Rows, Share};
+use titan_checkpoint::{Progress, WeightReader};
+use titan_ops::{
+    Attention, Backend, ExpertJob, Input, Linear, Mamba, Manifest, MatrixId, Mlstm, Norm, Op, Plan,
+    Precision, Routed, Scale, State, StateId, StateKind, StepSize, Tensor, VectorId,
+};
 
-use crate::attention::Attention;
-use crate::dense::Dense;
-use crate::experts::Experts;
-use crate::grid::Grid;
-use crate::kernels::{self, Activations, Inputs};
+use crate::buffers::{Buffers, Values};
+use crate::kernels::KvFormat;
+use crate::ops::experts::Experts;
+use crate::ops::{Context, attention, chunking, linear, mamba, mlstm};
+use crate::settings::CpuSettings;
 use crate::simd::Isa;
-use crate::team::Team;
+use crate::state::{KvCache, Recurrent};
+use crate::threads::Threads;
+use crate::weights::DenseWeights;
+use crate::working_memory::WorkingMemory;
 
 const MAX_THREADS: usize = 1024;
-
-/// What a step carries for each of its tokens.
-#[derive(Default)]
-struct Buffers {
-    /// 0, 1, 2, ...: the gather that takes every token.
-    every: Vec<usize>,
-    residuals: Vec<Vec<f32>>,
-    normed: Vec<Activations>,
-    outputs: Vec<f32>,        // [tokens * top-k, hidden]
-    shared_outputs: Vec<f32>, // [tokens, hidden]
-    /// The logit of each token's share of the shared expert; empty if this layer has none.
-    shared_logits: Vec<f32>,
-}
+/// Enough that even an inner stage, which gets a fraction of them, is bound by arithmetic.
+const BEST_STEP: usize = 256;
 
 pub struct CpuBackend {
-    model: Architecture,
-    team: Team,
-    dense: Dense,
-    attention: Attention,
+    manifest: Arc<Manifest>,
+    cpu: Context,
     experts: Experts,
-    /// Of width 0 if the model has none.
-    shared: Experts,
-    buffers: Buffers,
-    /// Whether activations are, to meet quantised weights.
-    quantised: bool,
-    /// Whether another rank runs the attention, so that this one has no KV cache.
-    follows: bool,
-    /// The longest row of any matrix.
-    widest: usize,
-    tokens: usize,
-    /// The rows of `outputs` that this layer's experts have written.
-    outputs: usize,
-    /// The input and scratch of `lookahead`.
-    peek: RefCell<([Activations; 1], Vec<f32>)>,
+    working_memory: WorkingMemory,
+    /// Whether the KV cache is f16.
+    half_kv: bool,
 }
 
 impl CpuBackend {
-    /// Reads nothing yet. A quantised model keeps its KV cache in f16, and any other in f32.
-    pub fn new(model: &MoeModel, threads: usize) -> Result<Self> {
-        ensure!(
-            (1..=MAX_THREADS).contains(&threads),
-            "the threads must be from 1 to {MAX_THREADS}"
-        );
-        let Architecture { hidden_size, expert_width, activation, .. } = model.architecture;
-        let quantised = model.is_quantised();
-        let shared = model.layers.iter().find_map(|layer| layer.shared.as_ref());
-        let peek = (
-            [Activations::new(hidden_size, quantised)],
-            vec![0.0; kernels::multiply_scratch(hidden_size)],
-        );
-        Ok(Self {
-            model: model.architecture.clone(),
-            team: Team::new(Isa::best(), threads)?,
-            dense: Dense::reserve(model)?,
-            attention: Attention::new(&model.architecture, quantised),
-            experts: Experts::new(expert_width, activation),
-            shared: Experts::new(shared.map_or(0, |it| it.expert.down.weight.cols), activation),
+    /// Reads nothing yet.
+    pub fn new(manifest: Arc<Manifest>, settings: CpuSettings) -> Result<Self> {
+        let CpuSettings { threads, precision, f32_arithmetic, fused_projections } = settings;
+        ensure!((1..=MAX_THREADS).contains(&threads), "threads must be from 1 to {MAX_THREADS}");
+        let runs_quantised = manifest.is_quantised() && !f32_arithmetic;
+        let quantises_inputs = runs_quantised || precision == Precision::Q8;
+        let cpu = Context {
+            threads: Threads::new(Isa::best(), threads)?,
+            weights: DenseWeights::plan(&manifest, precision)?,
             buffers: Buffers::default(),
-            quantised,
-            follows: false,
-            widest: model.matrices().map(|matrix| matrix.cols).max().unwrap_or(0),
-            tokens: 0,
-            outputs: 0,
-            peek: RefCell::new(peek),
+            inputs: Default::default(),
+            quantises_inputs,
+        };
+        Ok(Self {
+            cpu,
+            experts: Experts::new(fused_projections),
+            working_memory: WorkingMemory::new(&manifest, quantises_inputs),
+            half_kv: runs_quantised || precision != Precision::Full,
+            manifest,
         })
     }
 
-    /// Keeps activations and the KV cache in f32, whatever the weights are.
-    pub fn with_f32_arithmetic(mut self) -> Self {
-        self.quantised = false;
-        self.attention = Attention::new(&self.model, false);
-        self.peek.get_mut().0 = [Activations::new(self.model.hidden_size, false)];
-        self
-    }
-
-    /// Whether the experts' gate and up products share one dispatch to the threads, as by default,
-    /// or have one each. The results are the same.
-    pub fn with_fused_projections(mut self, fused: bool) -> Self {
-        (self.experts.fused, self.shared.fused) = (fused, fused);
-        self
-    }
-
-    /// For a rank other than the first: it will hold no dense weights but the routers.
-    pub fn following(mut self) -> Result<Self> {
-        (self.dense, self.follows) = (self.dense.only_routers()?, true);
-        Ok(self)
-    }
-
-    /// Normalises these tokens' residuals into the first rows of `normed`.
-    fn normalise(&mut self, tokens: Range<usize>, weight: impl Fn(&Dense) -> &[f32]) {
-        let (isa, epsilon, weight) = (self.team.isa, self.model.norm_epsilon, weight(&self.dense));
-        let residuals = &self.buffers.residuals[tokens];
-        self.team.for_tokens(&mut self.buffers.normed[..residuals.len()], |token, normed| {
-            normed.fill(isa, |out| kernels::rms_norm(isa, &residuals[token], weight, epsilon, out));
-        });
+    fn kv_format(&self, layer: &Attention) -> KvFormat {
+        KvFormat { head_size: layer.head_size, half: self.half_kv, window: layer.window }
     }
 }
 
 impl Backend for CpuBackend {
-    fn fixed_bytes(&self, chunk: usize) -> u64 {
-        let Architecture { hidden_size, top_k, .. } = self.model;
-        let per_token = 4 * (2 + top_k) * hidden_size
-            + Activations::bytes(hidden_size)
-            + self.experts.bytes_per_step_token()
-            + self.shared.bytes_per_step_token()
-            + self.attention.bytes_per_step_token();
-        let scratch = self.team.threads() * 4 * kernels::multiply_scratch(self.widest);
-        (self.dense.bytes() + chunk * per_token + scratch) as u64
+    fn name(&self) -> &'static str {
+        "cpu"
     }
 
-    fn kv_bytes(&self, positions: usize, _chunk: usize) -> u64 {
-        if self.follows {
-            0
-        } else {
-            self.attention.kv_bytes(positions, self.team.threads()) as u64
-        }
+    fn device_name(&self) -> String {
+        self.cpu.threads.isa.name().into()
     }
 
-    fn truncate_kv(&mut self, positions: usize) -> bool {
-        self.attention.truncate(positions);
-        // Each step reserves what its attention needs.
-        self.team.reset_scratch(kernels::multiply_scratch(self.widest));
+    fn supports(&self, _op: Op) -> bool {
         true
     }
 
-    fn load(&mut self, files: &Files, chunk: usize) -> Result<()> {
-        let Architecture { hidden_size, top_k, .. } = self.model;
-        self.buffers = Buffers {
-            every: (0..chunk).collect(),
-            residuals: vec![vec![0.0; hidden_size]; chunk],
-            normed: vec![Activations::new(hidden_size, self.quantised); chunk],
-            outputs: vec![0.0; chunk * top_k * hidden_size],
-            shared_outputs: vec![0.0; chunk * hidden_size],
-            shared_logits: Vec::with_capacity(chunk),
-        };
-        self.attention.allocate(chunk, self.quantised);
-        self.experts.allocate(chunk, self.quantised);
-        self.shared.allocate(chunk, self.quantised);
-        self.team.reserve_scratch(kernels::multiply_scratch(self.widest));
-        self.dense.read(files)
+    fn best_step(&self) -> usize {
+        BEST_STEP
     }
 
-    fn embed(&mut self, tokens: &[u32], position: usize) -> Result<()> {
-        self.tokens = tokens.len();
-        self.attention.begin_step(&mut self.team, position, tokens.len());
-        let (embedding, scale) = (self.dense.embedding(), self.model.embedding_scale);
-        let rows = tokens.iter().zip(&mut self.buffers.residuals);
-        self.team.for_each(rows, |(&token, residual), scratch| {
-            kernels::decode_row(&embedding, token as usize, residual, scratch);
-            residual.iter_mut().for_each(|value| *value *= scale);
-        });
+    fn matrix_bytes(&self, matrix: MatrixId) -> u64 {
+        self.cpu.weights.bytes(matrix)
+    }
+
+    fn working_bytes(&self, step: StepSize) -> u64 {
+        self.working_memory.bytes(step, self.cpu.threads.count())
+    }
+
+    fn state_bytes(&self, state: StateId, len: usize, step: usize) -> u64 {
+        (match &self.manifest.states[state.0].kind {
+            StateKind::Kv(layer) => layer.kv_heads * self.kv_format(layer).bytes(len, step),
+            StateKind::Recurrent(floats) => floats * size_of::<f32>(),
+        }) as u64
+    }
+
+    fn trim(&mut self) {
+        self.cpu.threads.free_scratch();
+        (self.cpu.buffers, self.cpu.inputs) = Default::default();
+    }
+
+    fn load(&mut self, reader: &WeightReader, progress: &mut dyn Progress) -> Result<()> {
+        self.cpu.weights.read(&self.manifest, reader, &mut self.cpu.threads, progress)?;
+        self.cpu.threads.free_scratch();
         Ok(())
     }
 
-    fn attend(&mut self, layer: usize) -> Result<()> {
-        self.normalise(0..self.tokens, |dense| &dense.layers[layer].attention.norm.floats);
-        let Buffers { every, residuals, normed, outputs, .. } = &mut self.buffers;
-        let (isa, hidden, scale) =
-            (self.team.isa, self.model.hidden_size, self.model.residual_scale);
-        let inputs = Inputs { all: normed, tokens: &every[..self.tokens] };
-        let out = Grid::new(outputs, self.tokens, hidden);
-        self.attention.run(&mut self.team, &self.dense, layer, inputs, out);
-        self.team.for_tokens(&mut residuals[..self.tokens], |token, residual| {
-            kernels::add_scaled(isa, residual, scale, &outputs[token * hidden..]);
-        });
+    fn new_state(&mut self, state: StateId) -> Result<State> {
+        Ok(match &self.manifest.states[state.0].kind {
+            StateKind::Kv(layer) => State::new(KvCache::new(layer, self.kv_format(layer))),
+            &StateKind::Recurrent(floats) => State::new(Recurrent::zeros(floats)),
+        })
+    }
+
+    fn write(&mut self, values: &[f32], width: usize) -> Result<Tensor> {
+        let mut out = self.cpu.buffers.tensor(values.len() / width, width);
+        out.values_mut().copy_from_slice(values);
+        Ok(out)
+    }
+
+    fn read<'a>(&mut self, x: &'a Tensor) -> Result<&'a [f32]> {
+        Ok(x.values())
+    }
+
+    fn embed(&mut self, lookups: &[(MatrixId, &[u32])]) -> Result<Tensor> {
+        Ok(linear::embed(&mut self.cpu, lookups))
+    }
+
+    fn gather(&mut self, x: &Tensor, rows: &[u32], padding: Option<VectorId>) -> Result<Tensor> {
+        Ok(linear::gather(&self.cpu, x, rows, padding))
+    }
+
+    fn linear(
+        &mut self,
+        x: &Tensor,
+        input: Input,
+        linear: Linear,
+        residual: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        Ok(linear::linear(&mut self.cpu, x, input, linear, residual))
+    }
+
+    fn norm(&mut self, x: &Tensor, norm: Norm, residual: Option<&Tensor>) -> Result<Tensor> {
+        Ok(linear::norm(&mut self.cpu, x, norm, residual))
+    }
+
+    fn attention(
+        &mut self,
+        qkv: Tensor,
+        layer: StateId,
+        states: &mut [State],
+        plan: &Plan,
+    ) -> Result<Tensor> {
+        Ok(attention::run(&mut self.cpu, qkv, self.manifest.attention(layer), states, plan))
+    }
+
+    fn scale(&mut self, x: Tensor, scale: Scale) -> Result<Tensor> {
+        Ok(linear::scale(&mut self.cpu, x, scale))
+    }
+
+    fn add_scaled(&mut self, x: Tensor, scale: f32, y: Tensor) -> Result<Tensor> {
+        Ok(linear::add_scaled(&mut self.cpu, x, |_| scale, &y))
+    }
+
+    fn add_gated(&mut self, x: Tensor, gate: Tensor, y: Tensor) -> Result<Tensor> {
+        let gate = gate.values();
+        Ok(linear::add_scaled(&mut self.cpu, x, |row| 1.0 / (1.0 + (-gate[row]).exp()), &y))
+    }
+
+    fn mamba(
+        &mut self,
+        projected: &Tensor,
+        layer: &Mamba,
+        states: &mut [State],
+        plan: &Plan,
+    ) -> Result<Tensor> {
+        Ok(mamba::run(&mut self.cpu, projected, layer, states, plan))
+    }
+
+    fn mlstm(
+        &mut self,
+        projected: &Tensor,
+        layer: &Mlstm,
+        states: &mut [State],
+        plan: &Plan,
+    ) -> Result<Tensor> {
+        Ok(mlstm::run(&mut self.cpu, projected, layer, states, plan))
+    }
+
+    fn cosines(&mut self, qk: &Tensor, states: &mut [State], plan: &Plan) -> Result<Tensor> {
+        Ok(chunking::cosines(&self.cpu, qk, states, plan))
+    }
+
+    fn spread(
+        &mut self,
+        chunks: Option<&Tensor>,
+        weights: &[Option<f32>],
+        width: usize,
+        states: &mut [State],
+        plan: &Plan,
+    ) -> Result<Tensor> {
+        Ok(chunking::spread(&self.cpu, chunks, weights, width, states, plan))
+    }
+
+    fn concat(&mut self, above: &Tensor, below: &Tensor) -> Result<Tensor> {
+        Ok(chunking::concat(&self.cpu, above, below))
+    }
+
+    fn begin_experts(&mut self, layer: usize, input: &Tensor) -> Result<()> {
+        let layer = &self.manifest.expert_layers[layer];
+        self.experts.begin(&mut self.cpu, layer.activation, layer.rule.top_k, input);
         Ok(())
     }
 
-    fn route(&mut self, layer: usize, logits: &mut [f32]) -> Result<()> {
-        self.normalise(0..self.tokens, |dense| &dense.layers[layer].router.norm.floats);
-        let inputs =
-            Inputs { all: &self.buffers.normed, tokens: &self.buffers.every[..self.tokens] };
-        let out = Grid::new(logits, self.tokens, self.model.experts);
-        let router = self.dense.linear(&self.dense.layers[layer].router.logits);
-        self.team.multiply([(&router, inputs, out)].into_iter());
-        self.outputs = 0;
+    fn run_experts(&mut self, jobs: &[ExpertJob<'_>]) -> Result<()> {
+        self.experts.run(&mut self.cpu, jobs);
         Ok(())
     }
 
-    fn run_shared(&mut self, layer: usize) -> Result<()> {
-        let Buffers { every, normed, shared_outputs, shared_logits, .. } = &mut self.buffers;
-        shared_logits.clear();
-        let Some(shared) = &self.dense.layers[layer].shared else { return Ok(()) };
-        let (shared, tokens) =
-            (shared.map(&mut |it| self.dense.weights(it)), &every[..self.tokens]);
-        shared_logits.resize(self.tokens, 0.0);
-        let logits = Grid::new(shared_logits, self.tokens, 1);
-        self.team.multiply([(&shared.gate, Inputs { all: normed, tokens }, logits)].into_iter());
-        let out = Grid::new(shared_outputs, self.tokens, self.model.hidden_size);
-        self.shared.run(
-            &mut self.team,
-            &[ExpertJob { expert: shared.expert, tokens }],
-            normed,
-            out,
-        );
-        Ok(())
+    fn combine(&mut self, x: Tensor, routed: Routed<'_>, scale: f32) -> Result<Tensor> {
+        Ok(self.experts.combine(&mut self.cpu, x, routed, scale))
     }
 
-    fn run_experts(&mut self, jobs: &[ExpertJob<'_>], _slots: &[usize]) -> Result<()> {
-        let (rows, hidden) =
-            (jobs.iter().map(|job| job.tokens.len()).sum(), self.model.hidden_size);
-        let out = Grid::new(&mut self.buffers.outputs[self.outputs * hidden..], rows, hidden);
-        self.experts.run(&mut self.team, jobs, &self.buffers.normed, out);
-        self.outputs += rows;
+    fn expert_output(&self, index: usize) -> Result<&[f32]> {
+        Ok(self.experts.output(index))
+    }
+
+    fn append_expert_outputs(&mut self, bytes: &[u8]) -> Result<()> {
+        self.experts.append_outputs(bytes);
         Ok(())
     }
 
     fn rest(&self) {
-        self.team.rest();
-    }
-
-    fn combine(&mut self, shares: &[Share]) -> Result<()> {
-        let Architecture { hidden_size, top_k, residual_scale, .. } = self.model;
-        let Buffers { residuals, outputs, shared_outputs, shared_logits, .. } = &mut self.buffers;
-        let isa = self.team.isa;
-        self.team.for_tokens(&mut residuals[..self.tokens], |token, residual| {
-            for share in &shares[token * top_k..][..top_k] {
-                let output = &outputs[share.output * hidden_size..];
-                kernels::add_scaled(isa, residual, residual_scale * share.weight, output);
-            }
-            if let Some(logit) = shared_logits.get(token) {
-                let weight = residual_scale / (1.0 + (-logit).exp());
-                kernels::add_scaled(isa, residual, weight, &shared_outputs[token * hidden_size..]);
-            }
-        });
-        Ok(())
-    }
-
-    fn logits(&mut self, rows: Range<usize>, out: &mut [f32]) -> Result<()> {
-        let count = rows.len();
-        self.normalise(rows, |dense| &dense.final_norm);
-        let inputs = Inputs { all: &self.buffers.normed, tokens: &self.buffers.every[..count] };
-        let logits = Grid::new(out, count, self.model.vocabulary);
-        self.team.multiply([(&self.dense.head(), inputs, logits)].into_iter());
-        out.iter_mut().for_each(|logit| *logit /= self.model.logit_divisor);
-        Ok(())
-    }
-
-    fn lookahead(&self, token: usize, layer: usize, out: &mut Vec<f32>) {
-        let (isa, experts, epsilon) = (self.team.isa, self.model.experts, self.model.norm_epsilon);
-        let (normed, scratch) = &mut *self.peek.borrow_mut();
-        let (residual, router) = (&self.buffers.residuals[token], &self.dense.layers[layer].router);
-        normed[0]
-            .fill(isa, |out| kernels::rms_norm(isa, residual, &router.norm.floats, epsilon, out));
-
-        let start = out.len();
-        out.resize(start + experts, 0.0);
-        let (inputs, logits) =
-            (Inputs { all: normed, tokens: &[0] }, Grid::new(&mut out[start..], 1, experts));
-        kernels::multiply(isa, &self.dense.linear(&router.logits), 0, inputs, logits, scratch);
-    }
-
-    fn hidden(&self, token: usize, out: &mut Vec<f32>) {
-        out.extend_from_slice(&self.buffers.residuals[token]);
-    }
-
-    fn rows(&mut self) -> Option<&mut dyn Rows> {
-        Some(self)
+        self.cpu.threads.rest();
     }
 }

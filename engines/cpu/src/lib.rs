@@ -1,4 +1,4 @@
-//! The CPU back end: SIMD kernels on quantised bytes.
+//! The CPU back end: SIMD kernels on quantised bytes and on floats.
 //!
 //! Every output is one fixed sequence of operations on its own inputs. Tiles and threads only
 //! decide which outputs are computed together, so results are bit-identical however work is split.
@@ -8,21 +8,24 @@
 #![allow(clippy::needless_range_loop)]
 
 mod aligned;
-mod attention;
 mod backend;
-mod dense;
-mod experts;
+mod buffers;
 #[allow(unsafe_code)]
 mod grid;
 mod kernels;
+mod ops;
 #[allow(unsafe_code)]
 mod pool;
+mod settings;
 #[allow(unsafe_code)]
 mod simd;
-mod team;
-pub mod toolkit;
+mod state;
+mod threads;
+mod weights;
+mod working_memory;
 
 pub use backend::CpuBackend;
+pub use settings::CpuSettings;
 
 /// The name of the instructions that the kernels use on this machine.
 pub fn instruction_set() -> &'static str {

@@ -1,21 +1,19 @@
-//! The mixture-of-experts decoder, written once over a [`Backend`], and its disk reader.
+//! Experts on their way from byte ranges in files to slots in memory, with no copy between.
 
-mod backend;
-mod budget;
-mod decoder;
+mod layout;
 #[allow(unsafe_code)]
-mod device;
-mod disk;
-mod options;
-mod ranks;
-mod routes;
-mod stats;
+mod pages;
+mod placement;
+mod quota;
+#[allow(unsafe_code)]
+mod reader;
+#[allow(unsafe_code)]
+mod slots;
+mod speed;
 
-pub use backend::{Backend, ExpertJob, MAX_JOBS, MAX_LOGIT_ROWS, Share, Weights};
-pub use budget::{Full, TooSmall, check_memory};
-pub use decoder::Decoder;
-pub use device::{Device, SlotAddress};
-pub use disk::{DiskSpeed, Files, Pages, Resident, SlotLayout, release_freed_memory};
-pub use options::{Memory, Options};
-pub use ranks::{Link, Rows};
-pub use stats::{DeviceWork, Reads, Stats, Times, Traffic};
+pub use layout::SlotLayout;
+pub use pages::{Pages, release_freed_memory};
+pub use placement::slot_bytes;
+pub use reader::{ExpertReader, ReaderOptions, Reads};
+pub use slots::SlotMemory;
+pub use speed::DiskSpeed;

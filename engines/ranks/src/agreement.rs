@@ -4,8 +4,8 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use titan_checkpoint::MoeModel;
-use titan_offload::Link;
+use titan_models::Model;
+use titan_runtime::Link;
 
 /// What must be the same on every rank.
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,9 +34,8 @@ pub struct Introduction {
 
 impl Terms {
     /// A digest of all that the model's configuration says about its arithmetic.
-    pub fn configuration_of(model: &MoeModel) -> String {
-        let windows: Vec<_> = model.layers.iter().map(|layer| layer.attention.window).collect();
-        format!("{:.12x}", Sha256::digest(format!("{:?} {windows:?}", model.architecture)))
+    pub fn configuration_of(model: &Model) -> String {
+        format!("{:.12x}", Sha256::digest(model.settings()))
     }
 
     /// Each with its cure. A difference in one explains differences in those after it.

@@ -1,5 +1,5 @@
 //! Expert parallelism over MPI: joining the job, and making sure that its ranks run one model.
-//! What they then say to each other is `titan_offload`'s. No other crate asks whether MPI is
+//! What they then say to each other is `titan_runtime`'s. No other crate asks whether MPI is
 //! compiled in.
 
 mod agreement;

@@ -1,7 +1,7 @@
 //! A build without MPI, which has no job to join.
 
 use anyhow::{Result, bail};
-use titan_offload::Link;
+use titan_runtime::Link;
 
 pub enum World {}
 

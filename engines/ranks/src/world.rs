@@ -1,4 +1,4 @@
-//! The MPI job, in a build that has it. Only the thread that joined may use it.
+//! The MPI job, in a build that has it. Any thread may use it, but only one at a time.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use mpi::request::{self, Request, Scope};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Equivalence, Source};
 use titan_cache::ExpertShard;
-use titan_offload::Link;
+use titan_runtime::Link;
 
 /// How long a wait keeps its core. Most waits within a token are shorter.
 const SPIN: Duration = Duration::from_millis(2);
@@ -31,8 +31,9 @@ pub struct World {
 
 impl World {
     pub fn join() -> Result<Self> {
-        let (universe, _) = mpi::initialize_with_threading(Threading::Funneled)
+        let (universe, threading) = mpi::initialize_with_threading(Threading::Serialized)
             .context("MPI was started already")?;
+        ensure!(threading >= Threading::Serialized, "this MPI was built without threads");
         let (world, launched) = (universe.world(), crate::launched().ranks);
         ensure!(
             world.size() as usize == launched,
@@ -45,7 +46,7 @@ impl World {
     }
 
     pub fn link(&self) -> Box<dyn Link> {
-        Box::new(MpiLink(SimpleCommunicator::world()))
+        Box::new(MpiLink)
     }
 
     /// The ranks on this machine, this one included.
@@ -85,11 +86,12 @@ impl Drop for World {
 }
 
 /// MPI's own waits spin for as long as they last, so these poll. A failed call aborts the job.
-struct MpiLink(SimpleCommunicator);
+struct MpiLink;
 
 impl Link for MpiLink {
     fn shard(&self) -> ExpertShard {
-        ExpertShard { rank: self.0.rank() as usize, ranks: self.0.size() as usize }
+        let world = SimpleCommunicator::world();
+        ExpertShard { rank: world.rank() as usize, ranks: world.size() as usize }
     }
 
     fn send(&mut self, to: usize, message: &[u8]) -> Result<()> {
@@ -97,13 +99,15 @@ impl Link for MpiLink {
             i32::try_from(message.len()).is_ok(),
             "a message is over MPI's limit of 2 GiB; lower --prefill-chunk"
         );
-        let rank = self.0.process_at_rank(to as i32);
+        let world = SimpleCommunicator::world();
+        let rank = world.process_at_rank(to as i32);
         request::scope(|scope| complete(rank.immediate_send(scope, message)));
         Ok(())
     }
 
     fn receive(&mut self, from: usize, message: &mut Vec<u8>) -> Result<()> {
-        let (rank, started) = (self.0.process_at_rank(from as i32), Instant::now());
+        let world = SimpleCommunicator::world();
+        let (rank, started) = (world.process_at_rank(from as i32), Instant::now());
         let (matched, status) = loop {
             match rank.immediate_matched_probe() {
                 Some(found) => break found,

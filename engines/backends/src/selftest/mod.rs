@@ -8,10 +8,14 @@ use anyhow::{Context, Result, ensure};
 use safetensors::SafeTensors;
 use tempfile::TempDir;
 use titan_cache::{Plugins, StandIn};
-use titan_checkpoint::{MoeModel, NoProgress, Quant};
-use titan_offload::{Decoder, Options};
+use titan_checkpoint::{NoProgress, Quant};
+use titan_cpu::CpuSettings;
+use titan_models::Model;
+use titan_runtime::{Feed, Input, Options, Runtime};
 
-use crate::{Engine, mlx};
+use crate::kind::BackendKind;
+use crate::{cuda, mlx};
+pub use cuda::gpu_name;
 pub use rates::{disk_speed, memory_rate};
 
 /// For the largest error of any logit, in f32.
@@ -70,7 +74,11 @@ const PACKED: Sample = Sample { name: "8-bit pack", pack: Some(Quant::Q8), ..UNQ
 const SAMPLES: [Sample; 3] = [UNQUANTISED, QUANTISED, PACKED];
 
 /// Runs every check of one engine. The models are written to `scratch` meanwhile.
-pub fn check(engine: Engine, threads: usize, scratch: &Path) -> Result<Vec<Check>> {
+pub fn check(engine: BackendKind, threads: usize, scratch: &Path) -> Result<Vec<Check>> {
+    if engine == BackendKind::Cuda {
+        let kernels = cuda::check_kernels(threads)?.into_iter();
+        return Ok(kernels.map(|(name, outcome)| Check { name, outcome }).collect());
+    }
     let mut checks = Vec::new();
     for sample in SAMPLES {
         checks.extend(sample.check(engine, threads, scratch)?);
@@ -79,7 +87,7 @@ pub fn check(engine: Engine, threads: usize, scratch: &Path) -> Result<Vec<Check
 }
 
 impl Sample<'_> {
-    fn write(&self, scratch: &Path) -> Result<(TempDir, MoeModel)> {
+    fn write(&self, scratch: &Path) -> Result<(TempDir, Model)> {
         let write = || -> std::io::Result<TempDir> {
             std::fs::create_dir_all(scratch)?;
             let folder = tempfile::tempdir_in(scratch)?;
@@ -91,13 +99,13 @@ impl Sample<'_> {
         let mut dir = folder.path().to_owned();
         if let Some(quant) = self.pack {
             dir.push("pack");
-            titan_checkpoint::pack(folder.path(), quant, &dir, &mut NoProgress)?;
+            titan_models::pack(folder.path(), quant, &dir, &mut NoProgress)?;
         }
-        let model = MoeModel::open(&dir)?;
+        let model = Model::open(&dir)?;
         Ok((folder, model))
     }
 
-    fn check(&self, engine: Engine, threads: usize, scratch: &Path) -> Result<Vec<Check>> {
+    fn check(&self, engine: BackendKind, threads: usize, scratch: &Path) -> Result<Vec<Check>> {
         let (_folder, model) = self.write(scratch)?;
         let tensors = SafeTensors::deserialize(self.expected)?;
         let ids = tensors.tensor("input_ids")?.data().as_chunks().0.iter();
@@ -106,7 +114,8 @@ impl Sample<'_> {
         let expected: Vec<_> = logits.map(|&bytes| f32::from_le_bytes(bytes)).collect();
 
         let run = |capacity| run(engine, threads, &model, capacity, &tokens);
-        let (few, all) = (model.architecture.top_k, model.architecture.experts);
+        let shape = model.expert_shape().context("the sample has no experts")?;
+        let (few, all) = (shape.top_k as usize, shape.experts as usize);
         let same = || {
             ensure!(run(few)? == run(all)?, "logits differ between capacities {few} and {all}");
             Ok(format!("identical logits with {few} and {all} slots per layer"))
@@ -117,27 +126,27 @@ impl Sample<'_> {
             named("capacities", same()),
         ];
         // The CPU kernels borrow a slot's bytes, so there is no library that could copy them.
-        if engine == Engine::Mlx {
-            checks.push(named("install", mlx::check_install(&model)));
+        if engine == BackendKind::Mlx {
+            checks.push(named("install", mlx::check_install(&model.manifest)));
         }
         Ok(checks)
     }
 
     fn compare(
         &self,
-        engine: Engine,
-        model: &MoeModel,
+        engine: BackendKind,
+        model: &Model,
         logits: &[f32],
         expected: &[f32],
     ) -> Result<String> {
         ensure!(logits.iter().all(|logit| logit.is_finite()), "some logits are not numbers");
         let errors: Vec<_> = logits.iter().zip(expected).map(|(a, b)| (a - b).abs()).collect();
-        let rows = errors.chunks(model.architecture.vocabulary);
+        let rows = errors.chunks(model.shape.vocabulary);
         let mut errors: Vec<_> = rows.map(|row| row.iter().copied().fold(0.0, f32::max)).collect();
         errors.sort_by(f32::total_cmp);
         let in_f32 = match engine {
-            Engine::Cpu => !model.is_quantised(),
-            Engine::Mlx => self.pack.is_none(),
+            BackendKind::Cpu => !model.manifest.is_quantised(),
+            BackendKind::Mlx | BackendKind::Cuda => self.pack.is_none(),
         };
         let (kind, error, limit) = match in_f32 {
             true => ("largest", errors[errors.len() - 1], TOLERANCE),
@@ -152,26 +161,25 @@ impl Sample<'_> {
 
 /// The logits of every position: a prompt, and then one token at a time.
 fn run(
-    engine: Engine,
+    engine: BackendKind,
     threads: usize,
-    model: &MoeModel,
+    model: &Model,
     capacity: usize,
     tokens: &[u32],
 ) -> Result<Vec<f32>> {
     let plugins = Plugins { policy: Box::new(StandIn::default()), predictor: None };
     let options = Options { capacity: Some(capacity), strict: true, ..Options::default() };
-    let mut decoder = Decoder::new(
-        model,
-        engine.backend(model, crate::CpuSettings::with_threads(threads))?,
-        plugins,
-        options,
-    )?;
-    decoder.preload()?;
-    decoder.prefill(&tokens[..PROMPT_TOKENS])?;
-    let mut logits = decoder.logits(0..PROMPT_TOKENS)?.to_vec();
+    let backend = engine.open(model, CpuSettings::with_threads(threads))?;
+    let mut runtime = Runtime::new(model, backend, Some(plugins), &options, &mut NoProgress)?;
+    runtime.preload()?;
+    let (sequence, mut logits) = (runtime.open()?, Vec::new());
+    let prompt = Input { sequence, tokens: &tokens[..PROMPT_TOKENS], feed: Feed::TextEnd };
+    runtime.step_scoring(&[prompt], &mut |_, rows| {
+        logits.extend_from_slice(rows);
+        Ok(())
+    })?;
     for &token in &tokens[PROMPT_TOKENS..] {
-        decoder.decode(token)?;
-        logits.extend(decoder.last_logits()?);
+        logits.extend(runtime.decode(sequence, token)?);
     }
     Ok(logits)
 }
@@ -180,7 +188,7 @@ fn run(
 #[test]
 fn every_engine_passes_and_fails_against_another_models_logits() {
     let scratch = tempfile::tempdir().unwrap();
-    for engine in Engine::compiled() {
+    for engine in BackendKind::for_experts() {
         for Check { name, outcome } in check(engine, 2, scratch.path()).unwrap() {
             println!("{} {name}: {}", engine.name(), outcome.unwrap());
         }

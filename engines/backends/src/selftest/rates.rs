@@ -8,33 +8,31 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use titan_checkpoint::{ByteRange, Expert, Matrix};
-use titan_offload::{DiskSpeed, Options, Pages};
+use titan_checkpoint::{ByteRange, Encoding, Expert, Float, Matrix, Source};
+use titan_offload::{DiskSpeed, Pages, ReaderOptions};
 
 const EXPERT_BYTES: usize = 1 << 20;
+const LAYERS: usize = 2;
 const EXPERTS_PER_LAYER: usize = 32;
 /// More than a processor's caches hold.
 const MEMORY_BYTES: usize = 256 << 20;
 
 /// Reads experts of 1 MiB from a file in `scratch` through the engine's reader, for twice `duration`.
 pub fn disk_speed(scratch: &Path, duration: Duration) -> Result<DiskSpeed> {
-    let (folder, mut model) = super::UNQUANTISED.write(scratch)?;
+    let cannot_write = || format!("cannot write in {}", scratch.display());
+    std::fs::create_dir_all(scratch).with_context(cannot_write)?;
+    let folder = tempfile::tempdir_in(scratch).with_context(cannot_write)?;
     let path = folder.path().join("experts");
-    write_noise(&path, model.layers.len() * EXPERTS_PER_LAYER)
-        .with_context(|| format!("cannot write {}", path.display()))?;
-
-    let mut offsets = (0..).step_by(EXPERT_BYTES);
-    for layer in &mut model.layers {
-        let like = layer.experts[0].gate.weight;
-        let expert = |offset| {
-            let data = ByteRange { file: 0, offset, len: EXPERT_BYTES as u64 };
-            let linear = Matrix { data, ..like }.into();
-            Expert { gate: linear, up: None, down: linear }
-        };
-        layer.experts = offsets.by_ref().take(EXPERTS_PER_LAYER).map(expert).collect();
-    }
-    (model.files, model.architecture.experts) = (vec![path], EXPERTS_PER_LAYER);
-    DiskSpeed::measure(&model, &Options::default(), duration)
+    write_noise(&path, LAYERS * EXPERTS_PER_LAYER).with_context(cannot_write)?;
+    let expert = |index: usize| {
+        let data =
+            ByteRange { file: 0, offset: (index * EXPERT_BYTES) as u64, len: EXPERT_BYTES as u64 };
+        let all = Matrix::new(&[EXPERT_BYTES / 4], Encoding::Float(Float::F32), data).into();
+        Expert { gate: all, up: None, down: all }
+    };
+    let experts: Vec<_> = (0..LAYERS * EXPERTS_PER_LAYER).map(expert).collect();
+    let layers: Vec<_> = experts.chunks(EXPERTS_PER_LAYER).map(<[_]>::to_vec).collect();
+    DiskSpeed::measure(&layers, &[Source::File(path)], ReaderOptions::default(), duration)
 }
 
 /// Bytes that a file system can neither compress nor share.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
-use crate::moe::CONFIG_FILE;
+use crate::CONFIG_FILE;
 
 pub const MAGIC: [u8; 4] = *b"GGUF";
 

@@ -1,12 +1,11 @@
 //! llama.cpp's single-file format, read in place.
 
-mod architecture;
 mod files;
 mod metadata;
-mod model;
 mod reader;
 mod tensors;
 
 pub use files::{has_extension, is_gguf, models_among, only_model_in, shard_names};
 pub use metadata::GgufMetadata;
-pub use model::open;
+pub use reader::Value as GgufValue;
+pub use tensors::GgufTensors;

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::GgufMetadata;
 use super::reader::Reader;
+use super::{GgufMetadata, files};
 use crate::{ByteRange, Encoding, Float, Ggml, Matrix};
 
 const DEFAULT_ALIGNMENT: u32 = 32;
@@ -22,13 +22,15 @@ struct Tensor {
 }
 
 /// Tensors are taken out as the model is built, so that one with no place in it shows.
-pub struct Tensors {
-    files: Vec<PathBuf>,
+pub struct GgufTensors {
+    pub files: Vec<PathBuf>,
     by_name: BTreeMap<String, Tensor>,
 }
 
-impl Tensors {
-    pub fn open(files: Vec<PathBuf>, first: &GgufMetadata) -> Result<Self> {
+impl GgufTensors {
+    /// Reads the headers of every shard. `first` is the first one's metadata.
+    pub fn open(first: &GgufMetadata) -> Result<Self> {
+        let files = files::shards(first.path())?;
         let mut this = Self { files: files.clone(), by_name: BTreeMap::new() };
         for (file, path) in files.iter().enumerate() {
             let later = (file > 0).then(|| GgufMetadata::of_file(path)).transpose()?;
@@ -98,9 +100,7 @@ impl Tensors {
             "{} has the shape {found:?}, but the metadata implies {shape:?}",
             label(name)
         );
-        let (&cols, outer) = shape.split_last().expect("a shape has columns");
-        let (rows, none) = (outer.iter().product(), ByteRange::default());
-        Ok(Matrix { rows, cols, encoding, data: range, scales: none, biases: none })
+        Ok(Matrix::new(shape, encoding, range))
     }
 
     /// As `take`, for norms and biases.
@@ -110,11 +110,11 @@ impl Tensors {
         Ok(matrix)
     }
 
-    /// The files, once every tensor has been taken. To ignore one would be to run another model.
-    pub fn finish(self) -> Result<Vec<PathBuf>> {
+    /// Checks that every tensor has been taken. To ignore one would be to run another model.
+    pub fn finish(self) -> Result<()> {
         match self.by_name.keys().next() {
             Some(name) => bail!("{} is not supported in this architecture", label(name)),
-            None => Ok(self.files),
+            None => Ok(()),
         }
     }
 }

@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 use titan_files::{AtomicFile, Kind};
 
 use super::repo::{Repo, is_commit};
-use crate::moe::CONFIG_FILE;
+use crate::CONFIG_FILE;
 use crate::tensors::{INDEX_FILE, WEIGHTS_FILE, shard_names};
 use crate::{TEXT_FILES, disk, json};
 

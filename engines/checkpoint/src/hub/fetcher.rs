@@ -5,8 +5,8 @@ use anyhow::{Context, Result, bail};
 use super::cache::{RepoCache, Snapshot};
 use super::client::{Client, RemoteFile};
 use super::download;
+use crate::CONFIG_FILE;
 use crate::disk::Lock;
-use crate::moe::CONFIG_FILE;
 use crate::tensors::{INDEX_FILE, WEIGHTS_FILE, shard_names};
 use crate::{Progress, TEXT_FILES};
 

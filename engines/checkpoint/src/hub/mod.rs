@@ -17,8 +17,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use crate::CONFIG_FILE;
 use crate::gguf::{is_gguf, only_model_in};
-use crate::moe::CONFIG_FILE;
 use crate::tensors::{INDEX_FILE, WEIGHTS_FILE};
 use crate::{Progress, is_torch};
 use cache::{RepoCache, Snapshot};

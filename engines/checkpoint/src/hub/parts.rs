@@ -9,7 +9,7 @@ use super::client::Client;
 use super::fetcher::Fetcher;
 use super::repo::Repo;
 use super::settings::Hub;
-use crate::moe::CONFIG_FILE;
+use crate::CONFIG_FILE;
 use crate::{Progress, torch};
 
 const TOKENIZER: &str = "tokenizer.json";

@@ -2,7 +2,6 @@
 //! `docs/checkpoints.md` describes the format.
 
 mod plan;
-mod quantise;
 mod staging;
 mod write;
 
@@ -16,9 +15,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
-use crate::moe::{CONFIG_FILE, Checkpoint};
 use crate::tensors::{Header, PACK_KEY, PACK_VERSION, WEIGHTS_FILE};
-use crate::{MoeModel, Progress, TEXT_FILES, disk};
+use crate::{CONFIG_FILE, Config, Matrix, Progress, Projection, TEXT_FILES, disk};
 use plan::Plan;
 use staging::Staging;
 
@@ -43,48 +41,59 @@ impl fmt::Display for Quant {
     }
 }
 
-/// Packs the model in `source_dir` into `out_dir`, which must be absent, empty or an earlier pack.
-/// If this fails or is killed, `out_dir` never holds part of a pack.
-pub fn pack(
-    source_dir: &Path,
-    quant: Quant,
-    out_dir: &Path,
-    progress: &mut dyn Progress,
-) -> Result<()> {
-    let source = open_unquantised(source_dir)?;
-    let staging = Staging::begin(out_dir, progress)?;
-    ensure_replaceable(out_dir)?;
-    fill(&staging.dir()?, source_dir, &source, quant, progress)?;
-    ensure_replaceable(out_dir)?;
-    staging.publish()
+/// Tensors that lie together in a pack, in one range that direct reads can take. Each has the
+/// name that it gets there.
+#[derive(Clone, Debug)]
+pub enum PackBlock {
+    /// An embedding or a head, which gets more bits than the rest.
+    Embedding(String, Matrix),
+    Quantised(Vec<(String, Projection)>),
+    /// A module that keeps its floats, such as a router.
+    Exact(String, Projection),
+    /// Named in full, without a `.weight` to add.
+    Vector(String, Matrix),
 }
 
-/// The folder under `cache_root` that holds this model's pack, made now if there is none.
-pub fn packed(
-    source_dir: &Path,
-    quant: Quant,
-    cache_root: &Path,
-    progress: &mut dyn Progress,
-) -> Result<PathBuf> {
-    let source = open_unquantised(source_dir)?;
-    let out_dir = cache_root.join(format!("{quant}-{}", identity(source_dir, &source.model)?));
-    staging::remove_abandoned(cache_root);
-    // Opening it, rather than finding it, means that a damaged pack is made again.
-    let is_ready = || MoeModel::open(&out_dir).is_ok();
-    if !is_ready() {
-        let staging = Staging::begin(&out_dir, progress)?;
-        if !is_ready() {
-            fill(&staging.dir()?, source_dir, &source, quant, progress)?;
-            staging.publish()?;
-        }
+/// A checkpoint of floats, and what to make of its tensors.
+pub struct PackSource<'a> {
+    pub dir: &'a Path,
+    pub config: &'a Config,
+    pub files: Vec<PathBuf>,
+    /// In the order of the pack.
+    pub blocks: Vec<PackBlock>,
+}
+
+impl PackSource<'_> {
+    /// Packs into `out_dir`, which must be absent, empty or an earlier pack. If this fails or is
+    /// killed, `out_dir` never holds part of a pack.
+    pub fn write(&self, quant: Quant, out_dir: &Path, progress: &mut dyn Progress) -> Result<()> {
+        let staging = Staging::begin(out_dir, progress)?;
+        ensure_replaceable(out_dir)?;
+        fill(&staging.dir()?, self, quant, progress)?;
+        ensure_replaceable(out_dir)?;
+        staging.publish()
     }
-    Ok(out_dir)
-}
 
-fn open_unquantised(dir: &Path) -> Result<Checkpoint> {
-    let source = Checkpoint::open(dir)?;
-    ensure!(!source.model.is_quantised(), "{} is already quantised", dir.display());
-    Ok(source)
+    /// The folder under `cache_root` that holds this model's pack. It is made now unless `opens`
+    /// accepts what is there, so a damaged pack is made again.
+    pub fn cached(
+        &self,
+        quant: Quant,
+        cache_root: &Path,
+        opens: impl Fn(&Path) -> bool,
+        progress: &mut dyn Progress,
+    ) -> Result<PathBuf> {
+        let out_dir = cache_root.join(format!("{quant}-{}", identity(self.dir, &self.files)?));
+        staging::remove_abandoned(cache_root);
+        if !opens(&out_dir) {
+            let staging = Staging::begin(&out_dir, progress)?;
+            if !opens(&out_dir) {
+                fill(&staging.dir()?, self, quant, progress)?;
+                staging.publish()?;
+            }
+        }
+        Ok(out_dir)
+    }
 }
 
 fn text_files(dir: &Path) -> impl Iterator<Item = (&'static str, PathBuf)> {
@@ -92,10 +101,10 @@ fn text_files(dir: &Path) -> impl Iterator<Item = (&'static str, PathBuf)> {
 }
 
 /// Changes whenever the format or a file that goes into the pack does.
-fn identity(dir: &Path, model: &MoeModel) -> Result<String> {
+fn identity(dir: &Path, files: &[PathBuf]) -> Result<String> {
     let mut hasher = Sha256::new_with_prefix(PACK_VERSION);
     let others = text_files(dir).map(|(_, path)| path).chain([dir.join(CONFIG_FILE)]);
-    for path in model.files.iter().cloned().chain(others) {
+    for path in files.iter().cloned().chain(others) {
         let unreadable = || format!("cannot read {}", path.display());
         let file = fs::metadata(&path).with_context(unreadable)?;
         hasher.update(path.canonicalize().with_context(unreadable)?.as_os_str().as_bytes());
@@ -125,12 +134,11 @@ fn ensure_replaceable(dir: &Path) -> Result<()> {
 
 fn fill(
     dir: &Path,
-    source_dir: &Path,
-    source: &Checkpoint,
+    source: &PackSource<'_>,
     quant: Quant,
     progress: &mut dyn Progress,
 ) -> Result<()> {
-    let plan = Plan::new(source, quant);
+    let plan = Plan::new(&source.blocks, quant);
     let mut config = source.config.0.clone();
     config.insert("quantization".into(), plan.quantization());
     let config_path = dir.join(CONFIG_FILE);
@@ -138,11 +146,11 @@ fn fill(
         .with_context(|| disk::cannot_write(&config_path))?;
     disk::sync(&config_path)?;
 
-    for (name, from) in text_files(source_dir) {
+    for (name, from) in text_files(source.dir) {
         let to = dir.join(name);
         fs::copy(&from, &to)
             .with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))?;
         disk::sync(&to)?;
     }
-    write::weights(&plan, &source.model.files, &dir.join(WEIGHTS_FILE), progress)
+    write::weights(&plan, &source.files, &dir.join(WEIGHTS_FILE), progress)
 }

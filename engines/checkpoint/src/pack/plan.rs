@@ -5,13 +5,10 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::{Value, json};
 
-use super::Quant;
-use crate::moe::{Checkpoint, EMBEDDING, FINAL_NORM, HEAD, LayerNames};
+use super::{PackBlock, Quant};
 use crate::tensors::{MAX_HEADER_BYTES, PACK_KEY, PACK_VERSION};
-use crate::{ByteRange, Encoding, Expert, Float, Layer, Linear, Matrix};
+use crate::{BLOCK_BYTES, ByteRange, Encoding, Float, Matrix, Projection};
 
-/// What direct reads ask of an offset.
-const ALIGNMENT: usize = 4096;
 /// In order of preference.
 const GROUPS: [usize; 2] = [64, 32];
 /// The head's error goes straight into the logits, and the embedding is often the same matrix.
@@ -34,34 +31,26 @@ pub struct Plan {
 }
 
 pub fn float_of(source: &Matrix) -> Float {
-    match source.encoding {
-        Encoding::Float(float) | Encoding::Transposed(float) => float,
-        _ => unreachable!("only floats are packed"),
-    }
+    source.encoding.float().expect("only floats are packed")
 }
 
 impl Plan {
-    pub fn new(source: &Checkpoint, quant: Quant) -> Self {
-        let Checkpoint { model, family, .. } = source;
+    pub fn new(blocks: &[PackBlock], quant: Quant) -> Self {
         let mut plan = Self { quant, modules: Vec::new(), data_len: 0, tensors: Vec::new() };
-        let names = |index| family.layer_names(index, family.blocks[0]);
-
-        // The weights that stay in memory come first, so that loading them is one sequential read.
-        plan.add_block([(EMBEDDING, model.embedding.into())], Some(EMBEDDING_BITS));
-        plan.add_block(model.head.map(|head| (HEAD, head.into())), Some(EMBEDDING_BITS));
-        plan.add_norm(FINAL_NORM, model.final_norm);
-        for (index, layer) in model.layers.iter().enumerate() {
-            plan.add_dense(layer, &names(index));
-        }
-        for (index, layer) in model.layers.iter().enumerate() {
-            let names = names(index);
-            for (index, expert) in layer.experts.iter().enumerate() {
-                let mut modules = names.expert(index);
-                if expert.up.is_none() {
-                    modules[0] = names.interleaved(index);
+        for block in blocks {
+            match block {
+                PackBlock::Embedding(name, weight) => {
+                    plan.add_module(name, (*weight).into(), Some(EMBEDDING_BITS));
                 }
-                plan.add_expert(&modules, expert);
+                PackBlock::Quantised(modules) => {
+                    for (name, module) in modules {
+                        plan.add_module(name, *module, Some(quant.bits()));
+                    }
+                }
+                PackBlock::Exact(name, module) => plan.add_module(name, *module, None),
+                PackBlock::Vector(name, it) => plan.add_copy(name.clone(), *it, vec![it.cols]),
             }
+            plan.pad();
         }
         plan
     }
@@ -70,7 +59,7 @@ impl Plan {
     pub fn header(&self) -> Result<Vec<u8>> {
         let metadata = [(PACK_KEY.into(), PACK_VERSION.into())].into();
         let json = serde_json::to_vec(&Metadata::new(Some(metadata), self.tensors.clone())?)?;
-        let len = (8 + json.len()).next_multiple_of(ALIGNMENT);
+        let len = (8 + json.len()).next_multiple_of(BLOCK_BYTES);
         ensure!(len as u64 <= MAX_HEADER_BYTES, "the model has too many tensors for one file");
         let mut header = [&(len as u64 - 8).to_le_bytes(), json.as_slice()].concat();
         header.resize(len, b' ');
@@ -91,61 +80,16 @@ impl Plan {
         block
     }
 
-    fn add_dense(&mut self, Layer { attention, router, shared, .. }: &Layer, names: &LayerNames) {
-        self.add_norm(&names.attention_norm, attention.norm);
-        for (name, linear) in [
-            (&names.query, attention.query),
-            (&names.key, attention.key),
-            (&names.value, attention.value),
-            (&names.output, attention.output),
-        ] {
-            self.add_block([(name.as_str(), linear)], Some(self.quant.bits()));
+    fn add_module(&mut self, name: &str, module: Projection, bits: Option<usize>) {
+        let Projection { weight, bias } = module;
+        let group = GROUPS.into_iter().find(|&group| weight.cols.is_multiple_of(group));
+        match bits.zip(group) {
+            Some((bits, group)) => self.add_quantised(name.into(), weight, bits, group),
+            None => self.add_copy(format!("{name}.weight"), weight, vec![weight.rows, weight.cols]),
         }
-        for (name, norm) in names.qk_norms.iter().zip(attention.qk_norms.into_iter().flatten()) {
-            self.add_norm(name, norm);
+        if let Some(bias) = bias {
+            self.add_copy(format!("{name}.bias"), bias, vec![bias.cols]);
         }
-        if let Some(sinks) = attention.sinks {
-            self.add_copy(names.sinks.clone(), sinks, vec![sinks.cols]);
-            self.pad();
-        }
-        self.add_norm(&names.expert_norm, router.norm);
-        self.add_block([(names.router.as_str(), router.logits)], None);
-        if let Some(shared) = shared {
-            self.add_expert(&names.shared, &shared.expert);
-            self.add_block([(names.shared_gate.as_str(), shared.gate)], None);
-        }
-    }
-
-    fn add_expert(&mut self, modules: &[String; 3], expert: &Expert) {
-        let parts = modules.iter().zip([Some(expert.gate), expert.up, Some(expert.down)]);
-        let parts = parts.filter_map(|(name, linear)| Some((name.as_str(), linear?)));
-        self.add_block(parts, Some(self.quant.bits()));
-    }
-
-    /// Adds modules as one aligned range.
-    fn add_block<'a>(
-        &mut self,
-        block: impl IntoIterator<Item = (&'a str, Linear)>,
-        bits: Option<usize>,
-    ) {
-        for (name, Linear { weight, bias }) in block {
-            let group = GROUPS.into_iter().find(|&group| weight.cols.is_multiple_of(group));
-            match bits.zip(group) {
-                Some((bits, group)) => self.add_quantised(name.into(), weight, bits, group),
-                None => {
-                    self.add_copy(format!("{name}.weight"), weight, vec![weight.rows, weight.cols]);
-                }
-            }
-            if let Some(bias) = bias {
-                self.add_copy(format!("{name}.bias"), bias, vec![bias.cols]);
-            }
-        }
-        self.pad();
-    }
-
-    fn add_norm(&mut self, name: &str, source: Matrix) {
-        self.add_copy(format!("{name}.weight"), source, vec![source.cols]);
-        self.pad();
     }
 
     fn add_copy(&mut self, name: String, source: Matrix, shape: Vec<usize>) {
@@ -177,7 +121,7 @@ impl Plan {
 
     /// Safetensors allows no gaps, so a gap has to be a tensor.
     fn pad(&mut self) {
-        let gap = self.data_len.next_multiple_of(ALIGNMENT) - self.data_len;
+        let gap = self.data_len.next_multiple_of(BLOCK_BYTES) - self.data_len;
         if gap > 0 {
             self.add_tensor(format!("padding.{}", self.tensors.len()), Dtype::U8, vec![gap]);
         }

@@ -1,7 +1,6 @@
 //! Carries out a plan in parallel, holding a few megabytes per thread.
 
 use std::fs::File;
-use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -9,9 +8,9 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 
 use super::plan::{Module, Plan, float_of};
-use super::quantise::quantise;
 use crate::progress::{Progress, track};
-use crate::{Encoding, disk};
+use crate::quantise::{quantise, widen};
+use crate::{Encoding, Source, WeightReader, disk};
 
 /// How much of the source one job reads.
 const JOB_BYTES: u64 = 1 << 20;
@@ -26,7 +25,8 @@ struct Job<'a> {
 }
 
 struct Files<'a> {
-    sources: Vec<(&'a Path, File)>,
+    sources: &'a [PathBuf],
+    reader: WeightReader,
     out: File,
     out_path: &'a Path,
     data_start: u64,
@@ -46,7 +46,7 @@ pub fn weights(
             let batch: Vec<_> = jobs.by_ref().take(BATCH_JOBS).collect();
             batch.par_iter().with_max_len(1).try_for_each(|job| files.run(job))?;
             disk::flush(&files.out).with_context(|| disk::cannot_write(out_path))?;
-            files.sources.iter().for_each(|(_, file)| disk::drop_cached_pages(file));
+            files.reader.drop_cached_pages();
             progress.advance(batch.iter().map(|job| job.bytes() as u64).sum())?;
         }
         Ok(())
@@ -64,54 +64,33 @@ impl Job<'_> {
     fn bytes(&self) -> usize {
         self.rows * self.module.source.cols * float_of(&self.module.source).bytes()
     }
-
-    /// Row by row, however the source is stored.
-    fn read(&self, file: &File) -> io::Result<Vec<u8>> {
-        let source = &self.module.source;
-        let mut bytes = vec![0; self.bytes()];
-        let Encoding::Transposed(float) = source.encoding else {
-            file.read_exact_at(&mut bytes, source.slice_rows(self.first, self.rows).data.offset)?;
-            return Ok(bytes);
-        };
-        let size = float.bytes();
-        let mut column = vec![0; self.rows * size];
-        for col in 0..source.cols {
-            let start = (col * source.rows + self.first) * size;
-            file.read_exact_at(&mut column, source.data.offset + start as u64)?;
-            for (row, value) in column.chunks_exact(size).enumerate() {
-                bytes[(row * source.cols + col) * size..][..size].copy_from_slice(value);
-            }
-        }
-        Ok(bytes)
-    }
 }
 
 impl<'a> Files<'a> {
     fn create(plan: &Plan, sources: &'a [PathBuf], out_path: &'a Path) -> Result<Self> {
-        let open = |path: &'a PathBuf| {
-            let file = File::open(path).with_context(|| format!("cannot read {}", path.display()));
-            Ok((path.as_path(), file?))
-        };
-        let sources = sources.iter().map(open).collect::<Result<_>>()?;
-
+        let files: Vec<_> = sources.iter().cloned().map(Source::File).collect();
+        let reader = WeightReader::open(&files, false)?;
         let header = plan.header()?;
         let len = (header.len() + plan.data_len) as u64;
         let out = File::create_new(out_path).with_context(|| disk::cannot_write(out_path))?;
         disk::reserve(&out, len).and_then(|()| out.write_all_at(&header, 0)).with_context(
             || format!("{} ({} MB)", disk::cannot_write(out_path), len.div_ceil(1_000_000)),
         )?;
-        Ok(Self { sources, out, out_path, data_start: header.len() as u64 })
+        Ok(Self { sources, reader, out, out_path, data_start: header.len() as u64 })
     }
 
     fn run(&self, job: &Job) -> Result<()> {
         let Module { name, source, target } = job.module;
-        let (path, file) = &self.sources[source.data.file];
-        let bytes = job.read(file).with_context(|| format!("cannot read {}", path.display()))?;
-        let parts = match target.encoding {
-            Encoding::Affine { bits, group, .. } => quantise(&bytes, float_of(source), bits, group)
-                .with_context(|| format!("{}: cannot quantise `{name}`", path.display()))?,
-            _ => [bytes, Vec::new(), Vec::new()],
-        };
+        let float = float_of(source);
+        let mut bytes = vec![0; job.bytes()];
+        self.reader.read_rows(&[*source], job.first, Encoding::Float(float), &mut bytes)?;
+        let mut parts = [bytes, Vec::new(), Vec::new()];
+        if target.encoding.is_quantised() {
+            let (values, path) = (widen(&parts[0], float), &self.sources[source.data.file]);
+            parts = target.encoding.row_bytes(target.cols).map(|len| vec![0; job.rows * len]);
+            quantise(&values, target.encoding, parts.each_mut().map(Vec::as_mut_slice))
+                .with_context(|| format!("{}: cannot quantise `{name}`", path.display()))?;
+        }
         for (part, range) in parts.iter().zip(target.slice_rows(job.first, job.rows).ranges()) {
             self.out
                 .write_all_at(part, self.data_start + range.offset)

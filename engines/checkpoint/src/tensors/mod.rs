@@ -1,7 +1,7 @@
 //! The named tensors of a checkpoint: safetensors, single or sharded, or from `torch.save`.
 
 mod header;
-mod read;
+mod locate;
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
@@ -11,8 +11,9 @@ use anyhow::{Context, Result, bail, ensure};
 use safetensors::Dtype;
 use serde::Deserialize;
 
-use crate::{ByteRange, json, torch};
+use crate::{ByteRange, Float, json, torch};
 pub use header::{Header, MAX_HEADER_BYTES};
+pub use locate::Locator;
 
 pub const WEIGHTS_FILE: &str = "model.safetensors";
 pub const INDEX_FILE: &str = "model.safetensors.index.json";
@@ -29,8 +30,19 @@ pub struct Tensor {
     pub shape: Vec<usize>,
     pub range: ByteRange,
     /// In elements, for a view in a torch file that is not row-major. `range` then runs from its
-    /// first element to its last, and [`Tensors::read`] puts them in order.
+    /// first element to its last, and [`Source::View`](crate::Source) puts them in order.
     pub strides: Option<Vec<usize>>,
+}
+
+impl Tensor {
+    pub fn float(&self) -> Option<Float> {
+        match self.dtype {
+            Dtype::F32 => Some(Float::F32),
+            Dtype::F16 => Some(Float::F16),
+            Dtype::BF16 => Some(Float::Bf16),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug)]

@@ -1,7 +1,9 @@
-//! One token's input to a product: as floats, and rounded to bytes for quantised weights.
+//! One token's input to a matmul: as floats, and rounded to bytes for quantised weights.
+
+use titan_checkpoint::quantise::round_block;
 
 use crate::aligned::Aligned;
-use crate::simd::{Isa, Kernel, Simd, Words};
+use crate::simd::{Isa, Kernel, MAX_LANES, Simd, Words};
 
 /// Values that share a scale.
 pub const BLOCK: usize = 32;
@@ -24,28 +26,35 @@ pub enum Order {
     EvenThenOdd,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Activations {
-    len: usize,
     values: Aligned,
     /// By [`Order`]; empty if the values are not rounded.
     blocks: [Vec<Block>; 2],
 }
 
 impl Activations {
-    pub fn bytes(len: usize) -> usize {
+    pub fn bytes(len: usize, rounded: bool) -> usize {
         const BOOKKEEPING: usize = 256;
-        len.div_ceil(BLOCK) * (4 * BLOCK + 2 * size_of::<Block>()) + BOOKKEEPING
+        let blocks = if rounded { 2 * size_of::<Block>() } else { 0 };
+        len.div_ceil(BLOCK) * (4 * BLOCK + blocks) + BOOKKEEPING
     }
 
-    pub fn new(len: usize, rounded: bool) -> Self {
-        let blocks = vec![Block::default(); if rounded { len / BLOCK } else { 0 }];
-        Self { len, values: Aligned::new::<f32>(len), blocks: [blocks.clone(), blocks] }
+    /// Allocates what [`Self::fill`] would.
+    pub fn reserve(&mut self, len: usize, rounded: bool) {
+        self.values.grow::<f32>(len);
+        let count = if rounded { len / BLOCK } else { 0 };
+        self.blocks.iter_mut().for_each(|it| it.reserve_exact(count.saturating_sub(it.len())));
     }
 
-    /// Lets `write` set the values, then rounds them.
-    pub fn fill(&mut self, isa: Isa, write: impl FnOnce(&mut [f32])) {
-        write(&mut self.values.get_mut()[..self.len]);
+    /// Lets `write` set `len` values, then rounds them if asked to.
+    pub fn fill(&mut self, isa: Isa, len: usize, rounded: bool, write: impl FnOnce(&mut [f32])) {
+        self.values.grow::<f32>(len);
+        let values = &mut self.values.get_mut()[..len.next_multiple_of(MAX_LANES)];
+        write(&mut values[..len]);
+        values[len..].fill(0.0);
+        let count = if rounded { len / BLOCK } else { 0 };
+        self.blocks.iter_mut().for_each(|blocks| blocks.resize(count, Block::default()));
         isa.run(Round(self));
     }
 
@@ -53,7 +62,7 @@ impl Activations {
         !self.blocks[0].is_empty()
     }
 
-    /// Padded with zeros.
+    /// Padded with zeros to a whole vector.
     #[inline(always)]
     pub(super) fn values<const N: usize>(&self) -> &[[f32; N]] {
         self.values.get().as_chunks().0
@@ -101,21 +110,12 @@ impl Kernel for Round<'_> {
 
 #[inline(always)]
 fn round(values: &[f32; BLOCK]) -> Block {
-    // Adding this leaves the nearest integer in a float's low bits.
-    const ROUNDER: f32 = 12_582_912.0;
-    // Magnitudes order as their bits do, and an integer maximum vectorises.
-    let mut largest = 0;
-    for value in values {
-        largest = largest.max(value.abs().to_bits());
-    }
-    let largest = f32::from_bits(largest);
-    let inverse = if largest > 1e-30 { 127.0 / largest } else { 0.0 };
+    let (wide, largest) = round_block(values);
     let (mut levels, mut sum, mut half_sum) = ([0u8; BLOCK], 0i32, 0i32);
     for i in 0..BLOCK {
-        let level = (values[i] * inverse + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits());
-        levels[i] = level as u8;
-        sum = sum.wrapping_add(level as i32);
-        half_sum = half_sum.wrapping_add(if i < BLOCK / 2 { level as i32 } else { 0 });
+        levels[i] = wide[i] as u8;
+        sum = sum.wrapping_add(wide[i]);
+        half_sum = half_sum.wrapping_add(if i < BLOCK / 2 { wide[i] } else { 0 });
     }
     let scale = largest * (1.0 / 127.0);
     Block {

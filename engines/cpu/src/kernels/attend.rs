@@ -3,9 +3,8 @@
 use std::ops::Range;
 
 use super::element::{Element, F16, F32};
-use super::kv::{BLOCK, History, KvFormat};
+use super::kv::{BLOCK, HeadCache, KvFormat};
 use super::pointwise::exp;
-use super::rotate;
 use crate::aligned::Aligned;
 use crate::grid::Grid;
 use crate::simd::{Isa, Kernel, Simd};
@@ -14,27 +13,16 @@ use crate::simd::{Isa, Kernel, Simd};
 const WIDE: usize = 4;
 const MAX_QUERIES: usize = 4;
 
-/// Consecutive tokens' queries, not yet rotated.
+/// Consecutive tokens' queries.
 pub struct Queries<'a> {
     /// Token t's heads start at `t * stride`.
     pub values: &'a [f32],
     pub stride: usize,
-    /// [tokens, head size], as [`rotate`] takes them.
-    pub turns: &'a [f32],
     /// The first token's.
     pub position: usize,
     pub scale: f32,
-    /// How many of the latest positions a query sees.
-    pub window: usize,
     /// For each of the heads, or empty.
     pub sinks: &'a [f32],
-}
-
-impl Queries<'_> {
-    fn visible(&self, token: usize) -> Range<usize> {
-        let end = self.position + token + 1;
-        end.saturating_sub(self.window)..end
-    }
 }
 
 /// The floats of scratch for attending over this many positions.
@@ -46,16 +34,16 @@ pub fn attend_scratch(format: KvFormat, positions: usize) -> usize {
 pub fn attend(
     isa: Isa,
     queries: Queries<'_>,
-    history: &History,
+    cache: &HeadCache,
     out: Grid<'_>,
     scratch: &mut [f32],
 ) {
-    isa.run(Attend { queries, history, out, scratch });
+    isa.run(Attend { queries, cache, out, scratch });
 }
 
 struct Attend<'a> {
     queries: Queries<'a>,
-    history: &'a History,
+    cache: &'a HeadCache,
     out: Grid<'a>,
     scratch: &'a mut [f32],
 }
@@ -63,10 +51,10 @@ struct Attend<'a> {
 impl Kernel for Attend<'_> {
     #[inline(always)]
     fn run<const N: usize, S: Simd<N>>(mut self, simd: S) {
-        let count = self.out.rows() * self.out.cols() / self.history.format.head_size;
+        let count = self.out.rows() * self.out.cols() / self.cache.format.head_size;
         for first in (0..count).step_by(S::TOKENS) {
             with_tile!(S, (count - first).min(S::TOKENS), Q => {
-                if self.history.format.half {
+                if self.cache.format.half {
                     self.tile::<N, S, F16, Q>(simd, first);
                 } else {
                     self.tile::<N, S, F32, Q>(simd, first);
@@ -84,25 +72,22 @@ impl Attend<'_> {
         simd: S,
         first: usize,
     ) {
-        let History { format, blocks } = self.history;
+        let HeadCache { format, first_block, blocks } = self.cache;
+        let position = self.queries.position;
+        let visible = |token| format.visible(position + token);
         let (size, stride) = (format.head_size, format.value_stride());
         let heads = self.out.cols() / size;
         // Positions count from the first block that any of the queries sees.
-        let origin = self.queries.visible(first / heads).start / BLOCK * BLOCK;
-        let longest = self.queries.visible((first + Q - 1) / heads).end - origin;
+        let origin = visible(first / heads).start / BLOCK * BLOCK;
+        let longest = visible((first + Q - 1) / heads).end - origin;
         let span = longest.next_multiple_of(BLOCK);
-        let blocks = &blocks[origin / BLOCK..][..span / BLOCK];
+        let blocks = &blocks[origin / BLOCK - first_block..][..span / BLOCK];
         let (vectors, scores) = self.scratch.split_at_mut(Q * stride);
 
         for q in 0..Q {
             let (token, head) = ((first + q) / heads, (first + q) % heads);
             let query = &self.queries.values[token * self.queries.stride + head * size..][..size];
-            rotate(
-                query,
-                format.neighbours,
-                &self.queries.turns[token * size..],
-                &mut vectors[q * stride..],
-            );
+            vectors[q * stride..][..size].copy_from_slice(query);
         }
         for index in 0..blocks.len() {
             let keys = &blocks[index].get::<E::Raw>()[..BLOCK * size];
@@ -128,7 +113,7 @@ impl Attend<'_> {
 
         let mut totals = [0.0; Q];
         for q in 0..Q {
-            let Range { start, end } = self.queries.visible((first + q) / heads);
+            let Range { start, end } = visible((first + q) / heads);
             let sink = self.queries.sinks.get((first + q) % heads).copied();
             let scores = &mut scores[q * span..][..span];
             totals[q] =

@@ -1,25 +1,26 @@
-//! Quantised weights as floats, by the same unpacking that the integer products use.
+//! Quantised weights as floats, by the same unpacking that the integer matmuls use.
 
-use titan_offload::Weights;
+use titan_checkpoint::Weights;
 
 use super::activations::{BLOCK, Order};
 use super::formats::{Format, Sink, Unpacked};
-use super::quantised::QuantisedProduct;
+use super::quantised::QuantisedMatmul;
 use crate::simd::{Kernel, Scalar, Simd};
 
-/// The same product in f32 arithmetic, for inputs that were not rounded. It is far slower.
-pub struct Unrounded<'a, F>(pub QuantisedProduct<'a, F>);
+/// The same matmul in f32 arithmetic, for inputs that were not rounded. It is far slower.
+pub struct Unrounded<'a, F>(pub QuantisedMatmul<'a, F>);
 
 impl<F: Format> Kernel for Unrounded<'_, F> {
     #[inline(always)]
     fn run<const N: usize, S: Simd<N>>(self, simd: S) {
-        let QuantisedProduct { format, weights, mut product, scratch } = self.0;
-        for column in (0..product.out.cols()).step_by(N) {
-            for token in 0..product.out.rows() {
-                let input = product.inputs.get(token).values::<N>().as_flattened();
+        let QuantisedMatmul { format, mut matmul, scratch } = self.0;
+        let weights = &{ matmul.weights };
+        for column in (0..matmul.out.cols()).step_by(N) {
+            for token in 0..matmul.out.rows() {
+                let input = matmul.inputs.get(token).values::<N>().as_flattened();
                 let sink = &mut Sum { order: F::ORDER, input, sum: simd.splat(0.0) };
-                format.unpack(simd, weights, product.first_row + column, scratch, sink);
-                product.write(token, column, &simd.lanes(sink.sum));
+                format.unpack(simd, weights, matmul.first_row + column, scratch, sink);
+                matmul.write(token, column, &simd.lanes(sink.sum));
             }
         }
     }

@@ -1,7 +1,9 @@
 //! One KV head's past, in blocks that are added as the sequence grows.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use super::element::padded;
-use super::rotate;
 use crate::aligned::Aligned;
 use crate::simd::{Isa, Kernel, Simd};
 
@@ -15,16 +17,23 @@ pub struct KvFormat {
     pub head_size: usize,
     /// Store f16 rather than f32.
     pub half: bool,
-    /// Whether rotary embedding pairs neighbours.
-    pub neighbours: bool,
+    /// How many of the latest positions a query sees; none for all.
+    pub window: Option<usize>,
 }
 
 impl KvFormat {
-    /// One head's memory for a sequence of this length.
-    pub fn bytes(self, positions: usize) -> usize {
-        // The allocator's header and alignment, and the list of blocks.
+    /// One head's memory for a sequence of `len` positions that grows by up to `step` at a time.
+    pub fn bytes(self, len: usize, step: usize) -> usize {
+        // The allocator's headers and alignment, and the list of blocks.
         const BOOKKEEPING: usize = 192;
-        positions.div_ceil(BLOCK) * (self.block_bytes() + BOOKKEEPING)
+        let ring = self.window.map_or(usize::MAX, |window| (window - 1 + step).div_ceil(BLOCK) + 1);
+        len.div_ceil(BLOCK).min(ring) * (self.block_bytes() + BOOKKEEPING)
+    }
+
+    /// The positions that a query at this one sees.
+    #[inline(always)]
+    pub(super) fn visible(self, position: usize) -> Range<usize> {
+        (position + 1).saturating_sub(self.window.unwrap_or(usize::MAX))..position + 1
     }
 
     pub(super) fn value_stride(self) -> usize {
@@ -34,48 +43,76 @@ impl KvFormat {
     fn block_bytes(self) -> usize {
         BLOCK * (self.head_size + self.value_stride()) * if self.half { 2 } else { 4 }
     }
+
+    /// The blocks that a sequence of this length needs in order to go on.
+    fn live_blocks(self, len: usize) -> Range<usize> {
+        self.visible(len).start / BLOCK..len.div_ceil(BLOCK)
+    }
 }
 
-pub struct History {
-    pub(super) format: KvFormat,
-    pub(super) blocks: Vec<Aligned>,
+/// A clone shares each block until one of the two writes to it.
+#[derive(Clone)]
+pub struct HeadCache {
+    pub format: KvFormat,
+    /// How many blocks the window has left behind.
+    pub(super) first_block: usize,
+    pub(super) blocks: Vec<Arc<Aligned>>,
 }
 
-impl History {
+impl HeadCache {
     pub fn new(format: KvFormat) -> Self {
-        Self { format, blocks: Vec::new() }
+        Self { format, first_block: 0, blocks: Vec::new() }
     }
 
-    pub fn reserve(&mut self, positions: usize) {
-        while self.blocks.len() * BLOCK < positions {
-            self.blocks.push(Aligned::new::<u8>(self.format.block_bytes()));
+    /// Makes room for the next positions, in blocks that their window has left if there are any.
+    pub fn reserve(&mut self, positions: Range<usize>) {
+        let first_block = self.format.live_blocks(positions.start).start;
+        self.blocks.rotate_left(first_block - self.first_block);
+        self.first_block = first_block;
+        let needed = positions.end.div_ceil(BLOCK) - first_block;
+        // With one spare, a window slides without allocating.
+        self.blocks.truncate(needed + 1);
+        while self.blocks.len() < needed {
+            self.blocks.push(Arc::new(Aligned::new::<u8>(self.format.block_bytes())));
+        }
+        for block in &mut self.blocks[positions.start / BLOCK - first_block..needed] {
+            Arc::make_mut(block);
         }
     }
 
+    /// Stores a key and a value at a reserved position.
+    pub fn write(&mut self, isa: Isa, position: usize, key: &[f32], value: &[f32]) {
+        let block = Arc::make_mut(&mut self.blocks[position / BLOCK - self.first_block]);
+        isa.run(Write { format: self.format, block, at: position % BLOCK, key, value });
+    }
+
+    pub fn can_truncate(&self, len: usize) -> bool {
+        self.format.live_blocks(len).start >= self.first_block
+    }
+
     /// Frees the blocks that this many positions do not reach.
-    pub(crate) fn truncate(&mut self, positions: usize) {
-        self.blocks.truncate(positions.div_ceil(BLOCK));
+    pub fn truncate(&mut self, len: usize) {
+        self.blocks.truncate(len.div_ceil(BLOCK) - self.first_block);
         self.blocks.shrink_to_fit();
     }
 
-    /// Rotates the key, and stores it and the value at a reserved position.
-    pub fn write(
-        &mut self,
-        isa: Isa,
-        position: usize,
-        [key, value, turn]: [&[f32]; 3],
-        scratch: &mut [f32],
-    ) {
-        let block = &mut self.blocks[position / BLOCK];
-        isa.run(Write {
-            format: self.format,
-            block,
-            at: position % BLOCK,
-            key,
-            value,
-            turn,
-            scratch,
-        });
+    /// The bytes of the blocks that [`Self::restore`] needs for a sequence of this length.
+    pub fn blocks_for(&self, len: usize) -> impl Iterator<Item = &[u8]> {
+        self.format.live_blocks(len).map(|block| self.blocks[block - self.first_block].get())
+    }
+
+    pub fn saved_bytes(&self, len: usize) -> usize {
+        self.format.live_blocks(len).len() * self.format.block_bytes()
+    }
+
+    pub fn restore(&mut self, len: usize, saved: &[u8]) {
+        let block = |bytes: &[u8]| {
+            let mut block = Aligned::new::<u8>(bytes.len());
+            block.get_mut().copy_from_slice(bytes);
+            Arc::new(block)
+        };
+        self.first_block = self.format.live_blocks(len).start;
+        self.blocks = saved.chunks(self.format.block_bytes()).map(block).collect();
     }
 }
 
@@ -85,21 +122,17 @@ struct Write<'a> {
     at: usize,
     key: &'a [f32],
     value: &'a [f32],
-    turn: &'a [f32],
-    scratch: &'a mut [f32],
 }
 
 impl Kernel for Write<'_> {
     #[inline(always)]
     fn run<const N: usize, S: Simd<N>>(self, simd: S) {
-        let Self { format, block, at, key, value, turn, scratch } = self;
-        let rotated = &mut scratch[..format.head_size];
-        rotate(key, format.neighbours, turn, rotated);
+        let Self { format, block, at, key, value } = self;
         let value_start = BLOCK * format.head_size + at * format.value_stride();
 
         if format.half {
             let cells = block.get_mut::<[u8; 2]>();
-            for (chunk, (key, value)) in rotated.chunks(N).zip(value.chunks(N)).enumerate() {
+            for (chunk, (key, value)) in key.chunks(N).zip(value.chunks(N)).enumerate() {
                 let narrow_key = narrow(simd, key);
                 for i in 0..key.len() {
                     cells[(chunk * N + i) * BLOCK + at] = narrow_key[i];
@@ -108,7 +141,7 @@ impl Kernel for Write<'_> {
             }
         } else {
             let cells = block.get_mut::<f32>();
-            for (i, &key) in rotated.iter().enumerate() {
+            for (i, &key) in key.iter().enumerate() {
                 cells[i * BLOCK + at] = key;
             }
             cells[value_start..][..value.len()].copy_from_slice(value);

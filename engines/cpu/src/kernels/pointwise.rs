@@ -1,7 +1,5 @@
 //! Kernels on one token's vector.
 
-use titan_checkpoint::Activation;
-
 use super::element::padded;
 use crate::simd::{Isa, Kernel, Simd};
 
@@ -32,62 +30,31 @@ impl Kernel for RmsNorm<'_> {
     }
 }
 
-/// An expert's activation. Without `up`, `gate` alternates the two.
-pub fn activate(
-    isa: Isa,
-    activation: Activation,
-    gate: &[f32],
-    up: Option<&[f32]>,
-    out: &mut [f32],
-) {
-    isa.run(Activate { activation, gate, up, out });
-}
-
-struct Activate<'a> {
-    activation: Activation,
-    gate: &'a [f32],
-    up: Option<&'a [f32]>,
-    out: &'a mut [f32],
-}
-
-impl Kernel for Activate<'_> {
-    #[inline(always)]
-    fn run<const N: usize, S: Simd<N>>(self, simd: S) {
-        let mut done = 0;
-        if let Some(up) = self.up {
-            let inputs = self.gate.as_chunks().0.iter().zip(up.as_chunks().0);
-            for (out, (gate, up)) in self.out.as_chunks_mut().0.iter_mut().zip(inputs) {
-                *out = gated(simd, self.activation, gate, up);
-                done += N;
-            }
-        }
-        for (at, out) in (done..).step_by(N).zip(self.out[done..].chunks_mut(N)) {
-            let (mut gate, mut up) = ([0.0; N], [0.0; N]);
-            match self.up {
-                Some(ups) => (gate, up) = (padded(&self.gate[at..]), padded(&ups[at..])),
-                None => separate(&self.gate[2 * at..], &mut gate, &mut up),
-            }
-            out.copy_from_slice(&gated(simd, self.activation, &gate, &up)[..out.len()]);
-        }
+/// `out = weight ⊙ (x − mean) / sqrt(variance + epsilon)`
+pub fn layer_norm(x: &[f32], weight: &[f32], epsilon: f32, out: &mut [f32]) {
+    let mean = sum_pairs(x, x, |x, _| x) / x.len() as f32;
+    let variance = sum_pairs(x, x, |x, _| (x - mean) * (x - mean)) / x.len() as f32;
+    let scale = (variance + epsilon).sqrt().recip();
+    for ((out, x), weight) in out.iter_mut().zip(x).zip(weight) {
+        *out = weight * ((x - mean) * scale);
     }
 }
 
+/// The sum of `term` over pairs, in lanes so that it vectorises.
 #[inline(always)]
-fn gated<const N: usize, S: Simd<N>>(
-    simd: S,
-    activation: Activation,
-    gate: &[f32; N],
-    up: &[f32; N],
-) -> [f32; N] {
-    let (mut gate, mut up, mut steepness) = (simd.load(gate), simd.load(up), 1.0);
-    if let Activation::Clamped { alpha, limit } = activation {
-        gate = simd.min(simd.splat(limit), gate);
-        up = simd
-            .add(simd.min(simd.splat(limit), simd.max(simd.splat(-limit), up)), simd.splat(1.0));
-        steepness = alpha;
-    }
-    let divisor = simd.add(simd.splat(1.0), exp(simd, simd.mul(gate, simd.splat(-steepness))));
-    simd.lanes(simd.mul(simd.div(gate, divisor), up))
+fn sum_pairs(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
+    let mut lanes = [0.0; 16];
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
+    let mut add = |a: &[f32], b: &[f32]| {
+        lanes.iter_mut().zip(a).zip(b).for_each(|((lane, &a), &b)| *lane += term(a, b));
+    };
+    a.iter().zip(b).for_each(|(a, b)| add(a, b));
+    add(a_rest, b_rest);
+    lanes.iter().sum()
+}
+
+pub fn dot(a: &[f32], b: &[f32]) -> f32 {
+    sum_pairs(a, b, |a, b| a * b)
 }
 
 /// `sum += scale * x`
@@ -110,27 +77,9 @@ impl Kernel for AddScaled<'_> {
     }
 }
 
-/// Rotary embedding of one head. `turn` holds the cosines, then the sines. The pairs come out half
-/// a head apart however they went in, which no dot product of two heads can tell.
+/// Splits neighbouring pairs into their first and their second values.
 #[inline(always)]
-pub fn rotate(x: &[f32], neighbours: bool, turn: &[f32], out: &mut [f32]) {
-    let half = x.len() / 2;
-    let (first, second) = out[..2 * half].split_at_mut(half);
-    if neighbours {
-        separate(x, first, second);
-    } else {
-        first.copy_from_slice(&x[..half]);
-        second.copy_from_slice(&x[half..]);
-    }
-    let (cos, sin) = turn[..2 * half].split_at(half);
-    for i in 0..half {
-        let (a, b) = (first[i], second[i]);
-        (first[i], second[i]) = (a * cos[i] - b * sin[i], b * cos[i] + a * sin[i]);
-    }
-}
-
-#[inline(always)]
-fn separate(pairs: &[f32], even: &mut [f32], odd: &mut [f32]) {
+pub(super) fn separate(pairs: &[f32], even: &mut [f32], odd: &mut [f32]) {
     for ((even, odd), pair) in even.iter_mut().zip(odd).zip(pairs.as_chunks().0) {
         [*even, *odd] = *pair;
     }

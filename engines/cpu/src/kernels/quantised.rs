@@ -1,30 +1,28 @@
-//! Products with quantised weights, as integer dot products on the stored bytes.
+//! Matmuls with quantised weights, as integer dot products on the stored bytes.
 //!
 //! Each lane takes one row. A block of 32 columns is transposed into registers once and then met
 //! by every token, so a prompt and one token run the same sum, with nothing added across lanes.
 
-use titan_offload::Weights;
-
 use super::activations::Block;
 use super::formats::{Format, Sink, Unpacked};
-use super::multiply::Product;
+use super::operands::Matmul;
 use crate::simd::{Kernel, Simd};
 
 /// Tokens that share one unpacking of the weights; their activations stay in the first-level cache.
 const TOKENS: usize = 24;
 
-pub struct QuantisedProduct<'a, F> {
+pub struct QuantisedMatmul<'a, F> {
     pub format: F,
-    pub weights: &'a Weights<'a>,
-    pub product: Product<'a>,
+    pub matmul: Matmul<'a>,
     pub scratch: &'a mut [f32],
 }
 
-impl<F: Format> Kernel for QuantisedProduct<'_, F> {
+impl<F: Format> Kernel for QuantisedMatmul<'_, F> {
     #[inline(always)]
     fn run<const N: usize, S: Simd<N>>(self, simd: S) {
-        let Self { format, weights, mut product, scratch } = self;
-        let tokens = product.inputs.tokens.len();
+        let Self { format, mut matmul, scratch } = self;
+        let weights = &{ matmul.weights };
+        let tokens = matmul.inputs.tokens.len();
         let group = tokens.div_ceil(tokens.div_ceil(TOKENS));
         let mut inputs: [&[Block]; TOKENS] = [&[]; TOKENS];
         let mut sums = [simd.splat(0.0); TOKENS];
@@ -32,10 +30,10 @@ impl<F: Format> Kernel for QuantisedProduct<'_, F> {
         for first in (0..tokens).step_by(group) {
             let count = group.min(tokens - first);
             for t in 0..count {
-                inputs[t] = product.inputs.get(first + t).blocks(F::ORDER);
+                inputs[t] = matmul.inputs.get(first + t).blocks(F::ORDER);
             }
-            for column in (0..product.out.cols()).step_by(N) {
-                let row = product.first_row + column;
+            for column in (0..matmul.out.cols()).step_by(N) {
+                let row = matmul.first_row + column;
                 if count == 1 {
                     // Known to be one, the sum stays in a register.
                     let mut sum = [simd.splat(0.0)];
@@ -48,7 +46,7 @@ impl<F: Format> Kernel for QuantisedProduct<'_, F> {
                     format.unpack(simd, weights, row, scratch, sink);
                 }
                 for t in 0..count {
-                    product.write(first + t, column, &simd.lanes(sums[t]));
+                    matmul.write(first + t, column, &simd.lanes(sums[t]));
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! MLX's affine scheme.
 
 use titan_checkpoint::Float;
-use titan_offload::Weights;
+use titan_checkpoint::Weights;
 
 use super::{Format, Panel, Sink, Unpacked, nibbles, spread};
 use crate::kernels::activations::{BLOCK, Order};

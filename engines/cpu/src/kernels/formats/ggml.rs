@@ -1,6 +1,6 @@
 //! GGUF's blocks of 32. Each starts with an f16 scale, and a byte of nibbles holds j and j + 16.
 
-use titan_offload::Weights;
+use titan_checkpoint::Weights;
 
 use super::{Format, Panel, Sink, Unpacked, nibbles, spread};
 use crate::kernels::activations::BLOCK;

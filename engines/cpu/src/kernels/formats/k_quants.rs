@@ -1,6 +1,6 @@
 //! GGUF's blocks of 256, in which small integers multiply an f16 scale.
 
-use titan_offload::Weights;
+use titan_checkpoint::Weights;
 
 use super::{Format, NIBBLES, Panel, Sink, Unpacked};
 use crate::simd::Simd;

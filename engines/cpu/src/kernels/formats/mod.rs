@@ -6,7 +6,7 @@ mod ggml;
 mod k_quants;
 mod mxfp4;
 
-use titan_offload::Weights;
+use titan_checkpoint::Weights;
 
 pub use affine::Affine;
 pub use ggml::{Q4, Q5, Q8};

@@ -1,6 +1,6 @@
 //! MXFP4: 32 four-bit floats that share a power of two.
 
-use titan_offload::Weights;
+use titan_checkpoint::Weights;
 
 use super::ggml::SmallBlocks;
 use super::{Format, Panel, Sink, Unpacked, nibbles};

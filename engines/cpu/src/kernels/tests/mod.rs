@@ -6,8 +6,8 @@ mod reference;
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use titan_checkpoint::Weights;
 use titan_checkpoint::{Activation, Encoding, Float, Ggml, Linear};
-use titan_offload::Weights;
 
 use super::*;
 use crate::grid::Grid;

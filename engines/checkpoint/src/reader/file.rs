@@ -1,0 +1,192 @@
+//! Reading one file, past the page cache where that is wanted and the system allows it.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::{Context, Result};
+
+use crate::{ByteRange, disk};
+
+/// Whether a model's files are read directly. One refusal turns it off for all of them.
+pub struct DirectIo {
+    wanted: bool,
+    refused: AtomicBool,
+}
+
+impl DirectIo {
+    pub fn new(wanted: bool) -> Self {
+        Self { wanted, refused: AtomicBool::new(false) }
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.wanted && !self.refused.load(Relaxed)
+    }
+
+    fn fall_back(&self, path: &Path, error: &io::Error) {
+        if !self.refused.swap(true, Relaxed) {
+            let path = path.display();
+            tracing::warn!("{path} refuses direct reads ({error}); reading through the page cache");
+        }
+    }
+}
+
+pub struct WeightFile {
+    path: PathBuf,
+    cached: File,
+    direct: Option<File>,
+}
+
+impl WeightFile {
+    pub fn open(path: &Path, mode: &DirectIo) -> Result<Self> {
+        let cached = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+        let open_direct = || open_direct(path).map_err(|error| mode.fall_back(path, &error)).ok();
+        Ok(Self { path: path.to_owned(), cached, direct: mode.wanted.then(open_direct).flatten() })
+    }
+
+    pub fn read(&self, mode: &DirectIo, offset: u64, out: &mut [u8]) -> Result<()> {
+        // Only macOS takes direct reads that are not whole blocks.
+        self.read_at_least(mode, cfg!(target_os = "macos"), offset, out.len(), out)
+    }
+
+    pub fn read_blocks(&self, mode: &DirectIo, range: ByteRange, out: &mut [u8]) -> Result<()> {
+        self.read_at_least(mode, true, range.offset, range.len as usize, out)
+    }
+
+    pub fn drop_cached_pages(&self) {
+        disk::drop_cached_pages(&self.cached);
+    }
+
+    /// `out` may reach past the end of the file, but its first `needed` bytes may not.
+    fn read_at_least(
+        &self,
+        mode: &DirectIo,
+        may_be_direct: bool,
+        offset: u64,
+        needed: usize,
+        out: &mut [u8],
+    ) -> Result<()> {
+        let mut read = || {
+            if let Some(file) = self.direct.as_ref().filter(|_| may_be_direct && mode.is_on()) {
+                match fill(file, offset, needed, out) {
+                    // Some file systems accept the flag and then refuse the reads.
+                    Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                        mode.fall_back(&self.path, &error);
+                    }
+                    outcome => return outcome,
+                }
+            }
+            fill(&self.cached, offset, needed, out)?;
+            if mode.wanted {
+                drop_cached_range(&self.cached, offset, out.len());
+            }
+            Ok(())
+        };
+        let path = self.path.display();
+        read().with_context(|| format!("cannot read {needed} bytes at {offset} of {path}"))
+    }
+}
+
+fn fill(file: &File, offset: u64, needed: usize, out: &mut [u8]) -> io::Result<()> {
+    let mut done = 0;
+    while done < needed {
+        match file.read_at(&mut out[done..], offset + done as u64) {
+            Ok(0) => {
+                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file ends early"));
+            }
+            Ok(count) => done += count,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+fn open_direct(path: &Path) -> io::Result<File> {
+    use rustix::fs::{Mode, OFlags};
+    let flags = OFlags::RDONLY | OFlags::DIRECT | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
+}
+
+#[cfg(target_os = "macos")]
+fn open_direct(path: &Path) -> io::Result<File> {
+    let file = File::open(path)?;
+    rustix::fs::fcntl_nocache(&file, true)?;
+    Ok(file)
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+fn open_direct(_path: &Path) -> io::Result<File> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+#[cfg(target_os = "linux")]
+fn drop_cached_range(file: &File, offset: u64, len: usize) {
+    // The kernel keeps a page that the range covers only in part, so it is rounded outwards.
+    let block = crate::BLOCK_BYTES as u64;
+    let (start, end) = (offset / block * block, (offset + len as u64).next_multiple_of(block));
+    let len = std::num::NonZero::new(end - start);
+    // Only advice: nothing depends on its being taken.
+    let _ = rustix::fs::fadvise(file, start, len, rustix::fs::Advice::DontNeed);
+}
+
+#[cfg(not(target_os = "linux"))]
+fn drop_cached_range(_file: &File, _offset: u64, _len: usize) {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::BLOCK_BYTES;
+
+    #[repr(align(4096))]
+    struct Block([u8; BLOCK_BYTES]);
+
+    fn file_of(content: &[u8], mode: &DirectIo) -> (WeightFile, tempfile::NamedTempFile) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(file.path(), content).unwrap();
+        (WeightFile::open(file.path(), mode).unwrap(), file)
+    }
+
+    fn range(offset: u64, len: u64) -> ByteRange {
+        ByteRange { file: 0, offset, len }
+    }
+
+    #[test]
+    fn only_the_needed_bytes_must_exist() {
+        for mode in [false, true].map(DirectIo::new) {
+            let (file, kept) = file_of(&[7; 100], &mode);
+            let mut block = Block([0; BLOCK_BYTES]);
+            file.read_blocks(&mode, range(0, 100), &mut block.0).unwrap();
+            assert_eq!(block.0[..100], [7; 100]);
+            let error = file.read_blocks(&mode, range(0, 101), &mut block.0).unwrap_err();
+            let (message, path) = (format!("{error:#}"), kept.path().to_str().unwrap());
+            assert!(message.contains("ends early") && message.contains(path));
+        }
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_file_that_cannot_be_opened_for_direct_reads_is_read_through_the_page_cache() {
+        // procfs refuses the flag, as tmpfs did before Linux 6.6.
+        let mode = DirectIo::new(true);
+        let file = WeightFile::open("/proc/version".as_ref(), &mode).unwrap();
+        let mut memory = [0; 5];
+        file.read_blocks(&mode, range(0, 5), &mut memory).unwrap();
+        assert_eq!((&memory, mode.is_on()), (b"Linux", false));
+    }
+
+    #[test]
+    fn a_refused_direct_read_is_made_again_through_the_page_cache() {
+        let (content, mode) = ((0..=255).collect::<Vec<u8>>(), DirectIo::new(true));
+        let (file, _kept) = file_of(&content, &mode);
+        // Being unaligned, this read draws EINVAL from any file system with real direct I/O.
+        let mut memory = [0; 6];
+        let refuses = file.direct.as_ref().is_none_or(|it| it.read_at(&mut [0; 5], 3).is_err());
+        file.read_blocks(&mode, range(3, 5), &mut memory[1..]).unwrap();
+        assert_eq!(memory, [0, 3, 4, 5, 6, 7]);
+        assert_eq!(mode.is_on(), !refuses);
+    }
+}

@@ -1,0 +1,11 @@
+//! The operations, each of which spreads its kernels over the threads.
+
+pub mod attention;
+pub mod chunking;
+mod context;
+pub mod experts;
+pub mod linear;
+pub mod mamba;
+pub mod mlstm;
+
+pub use context::Context;

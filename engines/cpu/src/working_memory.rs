@@ -1,0 +1,68 @@
+//! An upper bound on the buffers that the operations keep.
+
+use std::collections::BTreeSet;
+
+use titan_checkpoint::Encoding;
+use titan_ops::{Manifest, Op, StepSize, Usage};
+
+use crate::kernels::{self, Activations, KvFormat};
+
+pub struct WorkingMemory {
+    per_token: usize,
+    per_logit_row: usize,
+    /// The longest row of any matrix.
+    widest_input: usize,
+    has_transposed: bool,
+    largest_head: Option<KvFormat>,
+}
+
+impl WorkingMemory {
+    pub fn new(manifest: &Manifest, quantises_inputs: bool) -> Self {
+        let matmuls = || manifest.matrices.iter().filter(|it| it.usage != Usage::Table);
+        let (heads, others): (Vec<_>, Vec<_>) = matmuls().partition(|it| it.usage == Usage::Head);
+        let experts = manifest.experts.iter().map(|layer| layer[0].down.weight);
+        let expert_width = experts.map(|down| down.cols).max().unwrap_or(0);
+        let widest_input = matmuls().map(|it| it.cols()).fold(expert_width, usize::max);
+
+        // Tensors of one width share buffers. Several of a residual's width are alive at once, and
+        // more in a model with stages, whose outer levels wait for the inner ones.
+        let widths: BTreeSet<_> = others.iter().flat_map(|it| [it.rows(), it.cols()]).collect();
+        let residuals = if manifest.hidden_sizes.len() > 1 { 6 } else { 3 };
+        let mut floats = widths.iter().sum::<usize>();
+        floats += residuals * manifest.hidden_sizes.iter().sum::<usize>();
+        if manifest.ops.contains(&Op::Mamba) {
+            floats += manifest.hidden_sizes.len() * widths.last().unwrap_or(&0);
+        }
+        let mut inputs = Activations::bytes(widest_input, quantises_inputs);
+        if let Some(layer) = manifest.expert_layers.first() {
+            let hidden = manifest.hidden_sizes[0];
+            floats += layer.rule.top_k * hidden + 2 * expert_width;
+            inputs += Activations::bytes(hidden, quantises_inputs);
+        }
+        let head_size = manifest.attention_layers().map(|layer| layer.head_size).max();
+        Self {
+            per_token: floats * size_of::<f32>() + inputs,
+            per_logit_row: heads.iter().map(|head| head.rows() * size_of::<f32>()).sum(),
+            widest_input,
+            has_transposed: manifest
+                .tensors()
+                .any(|it| matches!(it.encoding, Encoding::Transposed(_))),
+            largest_head: head_size.map(|head_size| KvFormat {
+                head_size,
+                half: false,
+                window: None,
+            }),
+        }
+    }
+
+    pub fn bytes(&self, step: StepSize, threads: usize) -> u64 {
+        if step.tokens == 0 {
+            return 0;
+        }
+        let attention = self.largest_head.map_or(0, |it| kernels::attend_scratch(it, step.context));
+        let scratch = kernels::matmul_scratch(self.widest_input, step.tokens, self.has_transposed)
+            + attention;
+        let scratch = threads * scratch * size_of::<f32>();
+        (step.tokens * self.per_token + step.logits * self.per_logit_row + scratch) as u64
+    }
+}

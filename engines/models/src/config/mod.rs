@@ -1,0 +1,9 @@
+//! The settings that most families share, under the keys that transformers and llama.cpp share.
+
+mod gguf;
+mod hparams;
+mod limits;
+
+pub use gguf::GgufConfig;
+pub use hparams::{Biases, Defaults, Hparams, MoeConfig, sliding_windows};
+pub use limits::{MAX_STACK_LAYERS, head_size, layer_count};

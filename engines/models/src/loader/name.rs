@@ -1,0 +1,35 @@
+/// The name of a module or a tensor: in transformers, MLX or torch, and in GGUF.
+#[derive(Clone, Debug)]
+pub struct Name {
+    pub(super) native: String,
+    pub(super) gguf: String,
+}
+
+impl Name {
+    pub fn new(native: impl Into<String>, gguf: impl Into<String>) -> Self {
+        Self { native: native.into(), gguf: gguf.into() }
+    }
+
+    /// A layer of a decoder.
+    pub fn layer(index: usize) -> Self {
+        Self::new(format!("model.layers.{index}"), format!("blk.{index}"))
+    }
+
+    /// Something inside this module.
+    pub fn at(&self, native: &str, gguf: &str) -> Self {
+        Self::new(format!("{}.{native}", self.native), format!("{}.{gguf}", self.gguf))
+    }
+
+    /// Something inside this module that every format names alike.
+    pub fn join(&self, inner: impl ToString) -> Self {
+        let inner = inner.to_string();
+        self.at(&inner, &inner)
+    }
+}
+
+/// For a family that has no GGUF.
+impl From<&str> for Name {
+    fn from(name: &str) -> Self {
+        Self::new(name, name)
+    }
+}

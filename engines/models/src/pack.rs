@@ -1,0 +1,39 @@
+//! Quantising a model with experts into a pack. `docs/checkpoints.md` describes the format.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use titan_checkpoint::{PackSource, Progress, Quant};
+
+use crate::model::Model;
+
+/// Packs the model in `source_dir` into `out_dir`, which must be absent, empty or an earlier pack.
+/// If this fails or is killed, `out_dir` never holds part of a pack.
+pub fn pack(
+    source_dir: &Path,
+    quant: Quant,
+    out_dir: &Path,
+    progress: &mut dyn Progress,
+) -> Result<()> {
+    source(&Model::open(source_dir)?, source_dir)?.write(quant, out_dir, progress)
+}
+
+/// The folder under `cache_root` that holds this model's pack, made now if there is none.
+pub fn packed(
+    source_dir: &Path,
+    quant: Quant,
+    cache_root: &Path,
+    progress: &mut dyn Progress,
+) -> Result<PathBuf> {
+    let opens = |dir: &Path| Model::open(dir).is_ok();
+    source(&Model::open(source_dir)?, source_dir)?.cached(quant, cache_root, opens, progress)
+}
+
+fn source<'a>(model: &'a Model, dir: &'a Path) -> Result<PackSource<'a>> {
+    let name = dir.display();
+    ensure!(!model.manifest.is_quantised(), "{name} is already quantised");
+    ensure!(!model.experts().is_empty(), "{name} has no experts, so it cannot be packed");
+    let config = model.json.as_ref().with_context(|| format!("{name} has no config to pack"))?;
+    let blocks = model.pack_layout.blocks(model.experts());
+    Ok(PackSource { dir, config, files: model.manifest.files(), blocks })
+}

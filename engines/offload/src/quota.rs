@@ -1,0 +1,67 @@
+//! Notices a disk that is held to a quota of bytes, as cloud volumes and cgroups are.
+//!
+//! Such a disk reads a burst at full speed, and then pauses until its quota is renewed. Its idle
+//! time is saved up rather than lost, so reading ahead gains nothing, and a wrong guess still costs.
+
+use std::time::{Duration, Instant};
+
+/// A pause is a read that takes this many times as long as the fastest, and at least `LEAST_PAUSE`.
+const SLOWDOWN: u32 = 20;
+const LEAST_PAUSE: Duration = Duration::from_millis(5);
+/// Fewer bytes than this between two pauses are not what caused the second.
+const LEAST_BURST: u64 = 4 << 20;
+/// A pause counts for this many times its own length, so a stray one soon stops counting.
+const MEMORY: u32 = 5;
+const LONGEST_MEMORY: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(crate) struct Quota {
+    fastest: Option<Duration>,
+    burst: u64,
+    binds_until: Option<Instant>,
+}
+
+impl Quota {
+    pub fn note_read(&mut self, bytes: u64, took: Duration, now: Instant) {
+        let fastest = *self.fastest.insert(self.fastest.map_or(took, |it| it.min(took)));
+        if took < LEAST_PAUSE.max(SLOWDOWN * fastest) {
+            self.burst += bytes;
+        } else if std::mem::take(&mut self.burst) >= LEAST_BURST {
+            let until = now + LONGEST_MEMORY.min(MEMORY * took);
+            self.binds_until = self.binds_until.max(Some(until));
+        }
+    }
+
+    pub fn binds(&self, now: Instant) -> bool {
+        self.binds_until.is_some_and(|until| now < until)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// For how many milliseconds the quota binds after reads of 1 MiB that took these times.
+    fn binding_after(milliseconds: &[f64]) -> usize {
+        let (mut quota, mut now) = (Quota::default(), Instant::now());
+        for took in milliseconds.iter().map(|ms| Duration::from_micros((1e3 * ms) as u64)) {
+            now += took;
+            quota.note_read(1 << 20, took, now);
+        }
+        (0..).take_while(|&ms| quota.binds(now + Duration::from_millis(ms))).count()
+    }
+
+    #[test]
+    fn a_pause_after_a_burst_binds_for_a_time_that_follows_its_length() {
+        assert_eq!(binding_after(&[0.2, 0.3, 0.2, 0.2, 60.0]), 300);
+        assert_eq!(binding_after(&[0.2, 0.3, 0.2, 0.2, 6.0]), 30);
+        assert_eq!(binding_after(&[0.2, 0.3, 0.2, 0.2, 60_000.0]), 5000);
+    }
+
+    #[test]
+    fn a_slow_disk_a_short_delay_and_a_pause_without_a_burst_do_not() {
+        assert_eq!(binding_after(&[25.0, 30.0, 25.0, 40.0, 100.0]), 0);
+        assert_eq!(binding_after(&[0.05, 0.05, 0.05, 0.05, 4.0]), 0);
+        assert_eq!(binding_after(&[0.2, 0.2, 60.0, 0.2, 0.2, 60.0]), 0);
+    }
+}

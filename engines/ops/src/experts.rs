@@ -1,0 +1,57 @@
+//! Layers of experts, and what the runtime tells a back end about them.
+
+use titan_checkpoint::{Expert, Weights};
+
+use crate::{Linear, Norm, Tensor};
+
+/// The most experts in one call to a back end.
+pub const MAX_JOBS: usize = 16;
+
+/// What a layer with experts keeps in memory. The experts themselves are in
+/// [`Manifest::experts`](crate::Manifest).
+#[derive(Clone, Copy, Debug)]
+pub struct ExpertLayer {
+    /// From the residual to the input of the router and the experts. With it, a plugin can look
+    /// ahead to this router, and another rank can route for itself.
+    pub norm: Norm,
+    pub router: Linear, // [experts, hidden]
+    pub rule: RoutingRule,
+    pub activation: Activation,
+}
+
+/// How a router's logits become picks and weights: the best `top_k`, weighted by a softmax.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RoutingRule {
+    pub top_k: usize,
+    /// Whether the softmax is over the picks alone, so that their weights add up to 1.
+    pub normalise: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activation {
+    /// `gate * sigmoid(gate) * up`
+    SwiGlu,
+    /// `gate * sigmoid(alpha * gate) * (up + 1)`, with gate held below `limit` and up within it.
+    Clamped { alpha: f32, limit: f32 },
+}
+
+/// An expert in its slot, and the rows of the step that picked it.
+#[derive(Clone, Copy)]
+pub struct ExpertJob<'a> {
+    pub expert: Expert<Weights<'a>>,
+    pub slot: usize,
+    pub rows: &'a [usize],
+}
+
+/// A layer's routing, which every back end obeys. Each list is [rows, top-k], best first.
+#[derive(Clone, Copy)]
+pub struct Routed<'a> {
+    pub experts: &'a [u32],
+    pub weights: &'a [f32],
+    /// Which of the layer's expert outputs is each pick's, counted as they were computed.
+    pub outputs: &'a [usize],
+    /// The router's logits, if `weights` are just what the layer's rule gives these picks. A back
+    /// end that can [route by itself](crate::Device::run_resident) then applies the rule to them
+    /// again, so that its rounding is the same at every capacity.
+    pub rule_logits: Option<&'a Tensor>,
+}

@@ -1,0 +1,28 @@
+//! The one seam between models and back ends.
+//!
+//! A model describes its weights and its state in a [`Manifest`], and its forward pass calls the
+//! operations of a [`Backend`] on [`Tensor`]s. A back end is made from the manifest and knows no
+//! family. A step is a ragged batch: its [`Plan`] says which rows of a tensor belong to which
+//! sequence.
+
+mod backend;
+mod device;
+mod experts;
+mod layers;
+mod manifest;
+mod memory;
+mod plan;
+mod state;
+mod tensor;
+
+pub use backend::{Backend, Op, StepSize};
+pub use device::Device;
+pub use experts::{Activation, ExpertJob, ExpertLayer, MAX_JOBS, Routed, RoutingRule};
+pub use layers::{Attention, Input, Linear, Mamba, Mlstm, Norm, Scale};
+pub use manifest::{
+    DenseMatrix, DenseVector, Manifest, MatrixId, Precision, Transform, Usage, VectorId,
+};
+pub use memory::{Demand, OutOfMemory};
+pub use plan::{PerToken, Plan, Span};
+pub use state::{LayerState, State, StateId, StateKind, StateSpec};
+pub use tensor::{Storage, Tensor};

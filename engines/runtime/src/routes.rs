@@ -1,0 +1,233 @@
+//! Routing: the one step from a router's logits to each token's picks and their weights.
+
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use titan_cache::ExpertShard;
+use titan_hooks::ModelShape;
+use titan_ops::{Routed, RoutingRule, Tensor};
+
+/// Given a layer and one token's logits, changes its picks or their weights in place.
+pub type RoutingOverride = Box<dyn FnMut(usize, &[f32], &mut [u32], &mut [f32]) + Send>;
+
+/// The routing of a step so far.
+pub(crate) struct Routes {
+    experts: usize,
+    top_k: usize,
+    pub tokens: Vec<u32>,
+    /// Of each token, in its sequence.
+    pub positions: Vec<usize>,
+    /// How many layers this step has routed.
+    pub routed: usize,
+    logits: Vec<Vec<f32>>, // per layer: [tokens, experts]
+    picks: Vec<Vec<u32>>,  // per layer: [tokens, top-k]
+    /// The rest is of the current layer. For each expert, the rows that picked it.
+    pub pickers: Vec<Vec<usize>>,
+    weights: Vec<f32>,   // [tokens, top-k]
+    outputs: Vec<usize>, // [tokens, top-k]
+    computed: usize,
+    /// Whether `weights` are just what the layer's rule gives the picks.
+    follows_rule: bool,
+}
+
+impl Routes {
+    pub fn bytes(model: ModelShape, tokens: usize) -> usize {
+        let [layers, experts, top_k] =
+            [model.layers, model.experts, model.top_k].map(|it| it as usize);
+        tokens * (layers * (experts + top_k) * 4 + (experts + 2 * top_k) * 8)
+    }
+
+    /// With room for steps of this many tokens.
+    pub fn new(model: ModelShape, tokens: usize) -> Self {
+        fn lists<T>(count: usize, capacity: usize) -> Vec<Vec<T>> {
+            (0..count).map(|_| Vec::with_capacity(capacity)).collect()
+        }
+        let [layers, experts, top_k] =
+            [model.layers, model.experts, model.top_k].map(|it| it as usize);
+        Self {
+            experts,
+            top_k,
+            tokens: Vec::with_capacity(tokens),
+            positions: Vec::with_capacity(tokens),
+            routed: 0,
+            logits: lists(layers, tokens * experts),
+            picks: lists(layers, tokens * top_k),
+            pickers: lists(experts, tokens),
+            weights: Vec::with_capacity(tokens * top_k),
+            outputs: Vec::with_capacity(tokens * top_k),
+            computed: 0,
+            follows_rule: true,
+        }
+    }
+
+    pub fn layers(&self) -> usize {
+        self.picks.len()
+    }
+
+    /// Takes each of the step's tokens with its position.
+    pub fn begin_step(&mut self, tokens: impl Iterator<Item = (u32, usize)>) {
+        self.tokens.clear();
+        self.positions.clear();
+        for (token, position) in tokens {
+            self.tokens.push(token);
+            self.positions.push(position);
+        }
+        self.routed = 0;
+    }
+
+    /// Routes a layer from its router's logits, [tokens, experts].
+    pub fn route(
+        &mut self,
+        layer: usize,
+        logits: &[f32],
+        rule: RoutingRule,
+        mut change: Option<&mut RoutingOverride>,
+    ) -> Result<()> {
+        let count = self.tokens.len() * self.top_k;
+        self.logits[layer].clear();
+        self.logits[layer].extend_from_slice(logits);
+        self.picks[layer].resize(count, 0);
+        self.weights.resize(count, 0.0);
+        self.outputs.resize(count, 0);
+        self.pickers.iter_mut().for_each(Vec::clear);
+        (self.routed, self.computed, self.follows_rule) = (layer + 1, 0, true);
+
+        let choices =
+            self.picks[layer].chunks_mut(self.top_k).zip(self.weights.chunks_mut(self.top_k));
+        for (row, (logits, (picks, weights))) in
+            logits.chunks(self.experts).zip(choices).enumerate()
+        {
+            top_k(logits, picks);
+            weights.iter_mut().zip(weigh(rule, logits, picks)).for_each(|(to, from)| *to = from);
+            if let Some(change) = &mut change {
+                change(layer, logits, picks, weights);
+                check_picks(picks, weights, self.experts)?;
+                self.follows_rule &= weigh(rule, logits, picks).eq(weights.iter().copied());
+            }
+            picks.iter().for_each(|&expert| self.pickers[expert as usize].push(row));
+        }
+        Ok(())
+    }
+
+    /// The current layer's routing, once every output has been computed.
+    pub fn routed<'a>(&'a self, logits: &'a Tensor) -> Routed<'a> {
+        Routed {
+            experts: &self.picks[self.routed - 1],
+            weights: &self.weights,
+            outputs: &self.outputs,
+            rule_logits: self.follows_rule.then_some(logits),
+        }
+    }
+
+    /// Notes that the next outputs are this expert's.
+    pub fn computed(&mut self, expert: usize) {
+        let picks = &self.picks[self.routed - 1];
+        for &row in &self.pickers[expert] {
+            let mut places = row * self.top_k..(row + 1) * self.top_k;
+            let place = places.find(|&at| picks[at] as usize == expert).expect("the row picked it");
+            self.outputs[place] = self.computed;
+            self.computed += 1;
+        }
+    }
+
+    /// Where the outputs of a rank's experts lie, in the order of the tokens and their picks.
+    pub fn outputs_of(&self, shard: ExpertShard) -> impl Iterator<Item = usize> {
+        let picks = self.outputs.iter().zip(&self.picks[self.routed - 1]);
+        picks.filter(move |&(_, &pick)| shard.owns(pick as usize)).map(|(&output, _)| output)
+    }
+
+    /// Notes that the next outputs are another rank's, in that same order. Returns how many.
+    pub fn computed_by(&mut self, shard: ExpertShard) -> usize {
+        let first = self.computed;
+        for (output, &pick) in self.outputs.iter_mut().zip(&self.picks[self.routed - 1]) {
+            if shard.owns(pick as usize) {
+                *output = self.computed;
+                self.computed += 1;
+            }
+        }
+        self.computed - first
+    }
+
+    /// Some rows' picks in a layer; empty unless that has been routed.
+    pub fn picks(&self, layer: usize, rows: &Range<usize>) -> &[u32] {
+        let picks = self.picks[..self.routed].get(layer);
+        picks.map_or(&[], |picks| &picks[rows.start * self.top_k..rows.end * self.top_k])
+    }
+
+    /// The same for each row's logits.
+    pub fn logits(&self, layer: usize, rows: &Range<usize>) -> impl Iterator<Item = &[f32]> {
+        let logits = self.logits[..self.routed].get(layer).map_or(&[][..], Vec::as_slice);
+        logits.chunks(self.experts).skip(rows.start).take(rows.len())
+    }
+}
+
+/// Fills `picks` with the indices of the largest logits, best first; the lower index wins a tie.
+fn top_k(logits: &[f32], picks: &mut [u32]) {
+    let top_k = picks.len();
+    for (expert, &logit) in logits.iter().enumerate() {
+        let mut rank = expert.min(top_k);
+        while rank > 0 && logit > logits[picks[rank - 1] as usize] {
+            if rank < top_k {
+                picks[rank] = picks[rank - 1];
+            }
+            rank -= 1;
+        }
+        if rank < top_k {
+            picks[rank] = expert as u32;
+        }
+    }
+}
+
+/// The weight that a rule gives each pick.
+fn weigh(rule: RoutingRule, logits: &[f32], picks: &[u32]) -> impl Iterator<Item = f32> {
+    let picked = picks.iter().map(|&expert| logits[expert as usize]);
+    let softmax = match rule.normalise {
+        true => Softmax::over(picked.clone()),
+        false => Softmax::over(logits.iter().copied()),
+    };
+    picked.map(move |logit| softmax.of(logit))
+}
+
+fn check_picks(picks: &[u32], weights: &[f32], experts: usize) -> Result<()> {
+    for (rank, (&pick, weight)) in picks.iter().zip(weights).enumerate() {
+        ensure!((pick as usize) < experts, "there is no expert {pick}");
+        ensure!(!picks[..rank].contains(&pick), "expert {pick} is picked twice");
+        ensure!(weight.is_finite(), "expert {pick} has a weight of {weight}");
+    }
+    Ok(())
+}
+
+pub(crate) struct Softmax {
+    largest: f32,
+    total: f32,
+}
+
+impl Softmax {
+    pub fn over(logits: impl Iterator<Item = f32> + Clone) -> Self {
+        let largest = logits.clone().fold(f32::NEG_INFINITY, f32::max);
+        Self { largest, total: logits.map(|logit| (logit - largest).exp()).sum() }
+    }
+
+    pub fn of(&self, logit: f32) -> f32 {
+        (logit - self.largest).exp() / self.total
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::top_k;
+
+    #[test]
+    fn picks_are_best_first_and_ties_go_to_the_lower_index() {
+        let mut picks = [0; 3];
+        top_k(&[0.1, 2.0, -1.0, 0.5, 2.0, 0.5], &mut picks);
+        assert_eq!(picks, [1, 4, 3]);
+    }
+
+    #[test]
+    fn picks_stay_distinct_when_logits_are_not_numbers() {
+        let mut picks = [0; 3];
+        top_k(&[f32::NAN; 5], &mut picks);
+        assert_eq!(picks, [0, 1, 2]);
+    }
+}
