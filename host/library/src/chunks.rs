@@ -8,7 +8,7 @@ pub struct Chunks {
     pub bytes: usize,
     /// The outermost stage comes first. Each later one joins chunks of the one before it.
     pub stages: Vec<Stage>,
-    /// Whether a cut depended on a byte that the model had yet to predict, which flatters a score.
+    /// Whether a cut could depend on a byte that the model had yet to predict, which flatters a score.
     pub used_lookahead: bool,
 }
 

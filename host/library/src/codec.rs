@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
-use titan_bytes::Alphabet;
+use titan_models::Alphabet;
 use titan_text::{Detokenizer, Tokenizer};
 
 /// How a model spells text.

@@ -65,13 +65,13 @@ impl Engine {
         self.handle.context
     }
 
-    /// The longest sequence that both the context and the memory budget allow.
+    /// The most tokens that [`check_length`](Self::check_length) allows.
     pub fn longest_sequence(&self) -> Result<usize> {
         self.handle.call(|model| {
             let (mut fits, mut at_most) = (0, model.context());
             while fits < at_most {
                 let middle = at_most - (at_most - fits) / 2;
-                match model.check_length(middle) {
+                match model.check_new_length(middle) {
                     Ok(()) => fits = middle,
                     Err(_) => at_most = middle - 1,
                 }
@@ -80,9 +80,10 @@ impl Engine {
         })
     }
 
-    /// Fails unless a sequence of this many tokens is within the context and the memory budget.
+    /// Fails unless a new session could hold this many tokens, within the context and beside what
+    /// the other sessions hold. A model without experts may still run out of memory on the way.
     pub fn check_length(&self, tokens: usize) -> Result<()> {
-        self.handle.call(move |model| Ok(model.check_length(tokens)?))
+        self.handle.call(move |model| model.check_new_length(tokens))
     }
 
     /// The work of all sessions since the model was loaded.

@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use titan_bytes::OutOfMemory;
 use titan_hooks::{Fault, Refusal};
-use titan_offload::{Full, TooSmall};
+use titan_runtime::{ContextFull, OutOfMemory};
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -82,15 +81,10 @@ impl Error {
     fn classify(error: &anyhow::Error, fallback: ErrorKind) -> Self {
         let (kind, minimum_memory) = if let Some(inner) = error.downcast_ref::<Self>() {
             (inner.kind, inner.minimum_memory)
-        } else if let Some(&full) = error.downcast_ref::<Full>() {
-            match full {
-                Full::Context { .. } => (ErrorKind::ContextFull, None),
-                Full::Memory { minimum, .. } => (ErrorKind::OutOfMemory, Some(minimum)),
-            }
-        } else if let Some(too_small) = error.downcast_ref::<TooSmall>() {
-            (ErrorKind::OutOfMemory, Some(too_small.minimum))
-        } else if error.is::<OutOfMemory>() {
-            (ErrorKind::OutOfMemory, None)
+        } else if error.is::<ContextFull>() {
+            (ErrorKind::ContextFull, None)
+        } else if let Some(shortage) = error.downcast_ref::<OutOfMemory>() {
+            (ErrorKind::OutOfMemory, Some(shortage.needed))
         } else if error.is::<Fault>() {
             (ErrorKind::PluginFault, None)
         } else if error.is::<Refusal>() {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use titan_offload::Full;
+use titan_runtime::{ContextFull, OutOfMemory};
 use titan_text::{Sampler, Sampling};
 
 use crate::generation::{Finish, Generation};
@@ -70,7 +70,6 @@ impl Generator {
     pub fn step(&mut self, model: &mut Model, sampler: &mut Sampler) -> Result<Option<u32>> {
         // The totals as they would be now without this answer's earlier steps.
         let baseline = model.stats().since(&self.stats);
-        self.take_over(model)?;
         let last = self.tokens.last().copied();
         let token = match last {
             None => self.prefill(model, sampler)?,
@@ -97,37 +96,21 @@ impl Generator {
             stats: self.stats,
             token_times: self.token_times,
             total_time: self.start.elapsed(),
-            chunks: model.chunks().filter(|_| model.holder == self.request.sequence),
+            chunks: model.chunks(self.request.sequence),
             status: Arc::new(model.status()),
         };
         model.end_answer(self.request.sequence);
         generation
     }
 
-    /// The model holds one sequence, so after another session's step this one is computed again.
-    fn take_over(&mut self, model: &mut Model) -> Result<()> {
-        let Request { sequence, prompt, sampling, .. } = &self.request;
-        if model.holder == *sequence {
-            return Ok(());
-        }
-        model.forget()?;
-        model.begin_answer(*sequence, prompt, *sampling)?;
-        for chunk in prompt[..prompt.len() - self.prompt_left()].chunks(model.prefill_chunk()) {
-            model.prefill(chunk)?;
-        }
-        if let Some((_, fed)) = self.tokens.split_last() {
-            model.choose(&mut Sampler::new(Sampling::GREEDY)?)?;
-            fed.iter().try_for_each(|&token| model.decode(token))?;
-        }
-        Ok(())
-    }
-
     fn prefill(&mut self, model: &mut Model, sampler: &mut Sampler) -> Result<Option<u32>> {
         let (start, left) = (Instant::now(), self.prompt_left());
         let rest = &self.request.prompt[self.request.prompt.len() - left..];
         let chunk = &rest[..left.min(model.prefill_chunk())];
-        model.prefill(chunk)?;
-        let first = (chunk.len() == left).then(|| model.choose(sampler)).transpose()?;
+        let first = match chunk.len() == left {
+            true => Some(sampler.sample(model.finish_prompt(self.request.sequence, chunk)?)?),
+            false => model.prefill(self.request.sequence, chunk).map(|()| None)?,
+        };
         self.prefill.tokens += chunk.len();
         self.prefill.time += start.elapsed();
         Ok(first)
@@ -139,16 +122,18 @@ impl Generator {
         sampler: &mut Sampler,
         last: u32,
     ) -> Result<Option<u32>> {
-        let (start, length) = (Instant::now(), self.request.prompt.len() + self.tokens.len());
-        let fits = model.check_length(length).map_err(anyhow::Error::from);
-        if let Err(error) = fits.and_then(|()| model.decode(last)) {
-            self.finish = Some(match error.downcast()? {
-                Full::Context { .. } => Finish::Context,
-                Full::Memory { .. } => Finish::Memory,
-            });
-            return Ok(None);
-        }
-        let token = model.choose(sampler)?;
+        let start = Instant::now();
+        let token = match model.decode(self.request.sequence, last) {
+            Ok(logits) => sampler.sample(logits)?,
+            Err(error) => {
+                self.finish = Some(match error {
+                    _ if error.is::<ContextFull>() => Finish::Context,
+                    _ if error.is::<OutOfMemory>() => Finish::Memory,
+                    _ => return Err(error),
+                });
+                return Ok(None);
+            }
+        };
         self.decode.tokens += 1;
         self.decode.time += start.elapsed();
         Ok(Some(token))

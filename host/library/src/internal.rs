@@ -4,12 +4,12 @@
 
 use std::sync::Arc;
 
-use titan_hooks::Routing;
+use titan_runtime::Observer;
 use titan_text::{Sampler, Sampling};
 
 pub use crate::chat_history::ChatHistory;
 pub use crate::codec::{Codec, utf8};
-pub use crate::model::{Location, Model, Source, pack};
+pub use crate::model::{Model, Source, pack};
 pub use crate::mpi::MpiJob;
 pub use crate::options::{Compiler, InternalOptions, MAX_COUNT, MAX_THREADS};
 pub use crate::progress::{NOTICE, Reporter};
@@ -51,9 +51,6 @@ impl TokenizerExt for Tokenizer {
     }
 }
 
-/// Sees each token just after each layer has routed it. Its error ends the step.
-pub type Observer = Box<dyn FnMut(&dyn Routing) -> anyhow::Result<()> + Send>;
-
 pub trait EngineExt {
     fn status(&self) -> Result<Status>;
 
@@ -67,7 +64,7 @@ impl EngineExt for Engine {
     }
 
     fn observe(&self, observer: Observer) -> Result<()> {
-        self.handle.call(|model| model.observe(observer))
+        self.handle.call(|model| model.runtime.observe(observer))
     }
 }
 
@@ -81,9 +78,9 @@ impl SessionExt for Session {
         let sequence = self.sequence;
         self.handle.call(move |model| {
             model.clear(sequence)?;
-            model.resume(&[token], Sampling::GREEDY)?;
-            model.prefill(&[token])?;
-            model.choose(&mut Sampler::new(Sampling::GREEDY)?)?;
+            model.begin_answer(sequence, &[token], Sampling::GREEDY)?;
+            model.end_answer(sequence);
+            Sampler::new(Sampling::GREEDY)?.sample(model.finish_prompt(sequence, &[token])?)?;
             model.clear(sequence)
         })
     }

@@ -46,7 +46,7 @@ impl MpiJob {
         self.worker.call(move |local| {
             let mut link = world(local)?.link();
             let model = local.model()?;
-            while model.follow(&mut *link)? {
+            while model.runtime.follow(&mut *link)? {
                 model.refresh_plugins();
                 after_order();
             }

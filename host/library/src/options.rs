@@ -142,7 +142,7 @@ pub enum Pool {
 
 impl Default for Options {
     fn default() -> Self {
-        let engine = titan_offload::Options::default();
+        let runtime = titan_runtime::Options::default();
         Self {
             backend: None,
             quant: None,
@@ -150,12 +150,12 @@ impl Default for Options {
             memory: None,
             reserved_memory: 0,
             context: None,
-            prefill_chunk: engine.prefill_chunk,
+            prefill_chunk: runtime.prefill_chunk,
             capacity: None,
             pool: None,
             nocache: false,
             preload: false,
-            prefetch_workers: engine.readers,
+            prefetch_workers: runtime.reader.threads,
             prefetch_per_layer: None,
             issue_all: false,
             plugins: Vec::new(),

@@ -1,7 +1,8 @@
 //! How much memory the process may use, and how much of that it needs besides the model.
 
-use titan_offload::Memory;
+use titan_runtime::{Demand, Memory, OutOfMemory};
 
+use crate::error::Error;
 use crate::options::Options;
 use crate::plugins::Plugins;
 use crate::system::{memory, process};
@@ -35,7 +36,7 @@ impl ProcessMemory {
 
     /// The `--memory` with which another run can do what takes `needed` bytes in this one. That is
     /// more than `needed`, since the margin and the plugins' share grow with the budget.
-    pub fn sufficient(&self, needed: u64, plugins: &Plugins) -> u64 {
+    fn sufficient(&self, needed: u64, plugins: &Plugins) -> u64 {
         let fixed = needed - self.memory.overhead + self.resident + STEP;
         let cost = |budget| fixed + margin(budget) + plugins.reserved_memory_under(Some(budget));
         let mut budget = 0;
@@ -44,6 +45,28 @@ impl ProcessMemory {
         }
         budget
     }
+}
+
+/// Has a lack of memory name the `--memory` that would have been enough. Any other error is
+/// returned as it is.
+pub fn explain(
+    mut error: anyhow::Error,
+    process: Option<ProcessMemory>,
+    plugins: &Plugins,
+) -> anyhow::Error {
+    let Some(shortage) = error.downcast_mut::<OutOfMemory>() else { return error };
+    let (minimum, overhead) = match process {
+        Some(process) => (process.sufficient(shortage.needed, plugins), process.memory.overhead),
+        None => (shortage.needed.next_multiple_of(MIB), 0),
+    };
+    if !matches!(shortage.what, Demand::Other(_)) {
+        shortage.needed = minimum;
+        return error;
+    }
+    // This kind of message speaks of the model's own share, and not of the whole budget.
+    shortage.needed -= overhead;
+    shortage.available = shortage.available.saturating_sub(overhead);
+    error.context(Error::needs_memory(minimum))
 }
 
 /// The bytes to leave free for code that is not yet paged in, stacks, tokenizing later turns, and

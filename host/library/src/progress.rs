@@ -73,6 +73,15 @@ pub enum Unit {
     TextBytes,
 }
 
+/// Lets a caller cancel a task that it is not told of.
+pub struct CancelOnly<'a>(pub &'a mut dyn Progress);
+
+impl Progress for CancelOnly<'_> {
+    fn is_cancelled(&mut self) -> bool {
+        self.0.is_cancelled()
+    }
+}
+
 /// A caller's [`Progress`] in the form that the crates below take.
 pub struct Reporter<'a>(pub &'a mut dyn Progress);
 

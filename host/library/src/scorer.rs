@@ -29,7 +29,7 @@ pub fn score(
     progress: &mut Reporter,
 ) -> Result<Score> {
     let (start, before) = (Instant::now(), model.stats());
-    let windows = windows(model, passage)?;
+    let windows = windows(model, sequence, passage)?;
     let positions = windows.iter().map(|window| window.inputs.len()).sum();
     let create = |path| LogitsFile::create(path, positions, model.vocabulary());
     let mut file = options.logits.as_deref().map(create).transpose()?;
@@ -66,10 +66,9 @@ fn run(
     let (vocabulary, input_ids) = (model.vocabulary(), model.input_ids());
     let (mut nll, mut chunks) = (0.0, None::<Chunks>);
     progress.check()?;
-    model.clear(sequence)?;
     for window in windows {
         let mut targets = window.targets.iter();
-        model.score(&window.inputs, stepwise, &mut |rows| {
+        model.score(sequence, &window.inputs, stepwise, &mut |rows| {
             ensure!(
                 rows.iter().all(|logit| logit.is_finite()),
                 "the model's logits hold NaN or infinity"
@@ -81,7 +80,7 @@ fn run(
             progress.0.advance((rows.len() / vocabulary) as u64);
             progress.check()
         })?;
-        match (&mut chunks, model.chunks()) {
+        match (&mut chunks, model.chunks(sequence)) {
             (Some(all), Some(next)) => all.append(next),
             (all, first) => *all = first,
         }
@@ -90,13 +89,17 @@ fn run(
 }
 
 /// A text is cut to fit the context. Ids that the caller chose are one window.
-fn windows<'a>(model: &Model, passage: &'a Passage) -> Result<Vec<Window<'a>>> {
+fn windows<'a>(
+    model: &Model,
+    sequence: SequenceId,
+    passage: &'a Passage,
+) -> Result<Vec<Window<'a>>> {
     let (tokens, is_text) = (&passage.tokens, passage.text_bytes.is_some());
     let (size, too_long) = match is_text {
         true => (model.context(), "the windows are too long; lower --context"),
         false => (usize::MAX, "there are too many --ids"),
     };
-    model.check_length(size.min(tokens.len())).context(too_long)?;
+    model.check_length(sequence, size.min(tokens.len())).context(too_long)?;
     match is_text && model.reads_bytes() {
         true => byte_windows(model, tokens, size),
         false => Ok(token_windows(tokens, size.min(tokens.len()))),

@@ -64,8 +64,8 @@ impl Session {
         (self.system, self.chat) = (Some(text.to_owned()), None);
     }
 
-    /// Forgets the conversation and the model's state for it, so that the next prompt is computed
-    /// whole. The system message stays.
+    /// Forgets the conversation and the model's state for it, which frees its memory. The next
+    /// prompt is computed whole. The system message stays.
     pub fn clear(&mut self) -> Result<()> {
         let sequence = self.sequence;
         self.chat = None;
@@ -167,9 +167,10 @@ impl Session {
         if tokens.is_empty() {
             return Err(Error::new(ErrorKind::InvalidInput, "the prompt is empty"));
         }
-        let length = tokens.len();
-        self.handle
-            .call(move |model| model.check_length(length).context("the prompt is too long"))?;
+        let (sequence, length) = (self.sequence, tokens.len());
+        self.handle.call(move |model| {
+            model.check_length(sequence, length).context("the prompt is too long")
+        })?;
         self.check_ids(tokens)
     }
 

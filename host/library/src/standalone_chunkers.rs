@@ -1,8 +1,8 @@
 //! Chunkers with no model behind them.
 
 use anyhow::{Context, Result, bail};
-use titan_bytes::StageChunker;
 use titan_hooks::{Fault, Position, PositionView, Role, Signal, StageShape, check_decisions};
+use titan_runtime::StageChunker;
 
 use crate::chunks::{Chunks, Stage};
 use crate::options::Options;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use titan_offload::Stats as Counters;
+pub use titan_runtime::Stats as Counters;
 use titan_sandbox::{Parameters, Usage};
 
 /// The work of the expert cache and of the plugins: for an engine since it was loaded, or for one

@@ -1,14 +1,14 @@
 //! `selftest`: check each engine on this machine, and measure its disk and memory.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::json;
 use titan::internal::system::{self, Cache};
-use titan_backends::Engine;
+use titan_backends::BackendKind;
 use titan_backends::selftest::{self, Check};
-use titan_bytes::cuda;
 
 use crate::cli::{MAX_THREADS, up_to};
 use crate::jsonl;
@@ -52,11 +52,11 @@ pub fn execute(flags: &Flags) -> Result<()> {
         }
         interrupt::check()
     };
-    for engine in Engine::compiled() {
+    for engine in BackendKind::for_experts() {
         note(engine.name(), engine.device(), selftest::check(engine, threads, &scratch)?)?;
     }
-    if cuda::IS_COMPILED {
-        let (device, outcomes) = check_cuda(threads)?;
+    if BackendKind::Cuda.is_compiled() {
+        let (device, outcomes) = check_cuda(threads, &scratch)?;
         note("cuda", &device, outcomes)?;
     }
 
@@ -84,13 +84,9 @@ pub fn execute(flags: &Flags) -> Result<()> {
 }
 
 /// The GPU's name, and each kernel against its CPU twin. A missing GPU is one failed check.
-fn check_cuda(threads: usize) -> Result<(String, Vec<Check>)> {
-    let check = |(name, outcome)| Check { name, outcome };
-    Ok(match cuda::open() {
-        Ok(gpu) => {
-            let checks = cuda::check_kernels(&cuda::open, threads)?;
-            (gpu.name(), checks.into_iter().map(check).collect())
-        }
-        Err(error) => ("none".into(), vec![check(("device".into(), Err(error)))]),
+fn check_cuda(threads: usize, scratch: &Path) -> Result<(String, Vec<Check>)> {
+    Ok(match selftest::gpu_name() {
+        Ok(gpu) => (gpu, selftest::check(BackendKind::Cuda, threads, scratch)?),
+        Err(error) => ("none".into(), vec![Check { name: "device".into(), outcome: Err(error) }]),
     })
 }

@@ -39,7 +39,7 @@ pub fn environment() -> Value {
         "ram_gb": system::memory::total().map(gibibytes),
         std::env::consts::OS: system::os_version(),
         "arch": std::env::consts::ARCH,
-        "simd": titan_backends::Engine::Cpu.device(),
+        "simd": titan_backends::instruction_set(),
         "titan": env!("CARGO_PKG_VERSION"),
         "git": option_env!("TITAN_COMMIT"),
     })

@@ -1,8 +1,8 @@
 //! From plugin specs to a chunker for each stage.
 
 use anyhow::{Context, Result, ensure};
-use titan_bytes::StageChunker;
 use titan_hooks::{Role, Signal};
+use titan_runtime::StageChunker;
 use titan_sandbox::Plugin;
 
 use super::{Compiled, Plugins, Running};

@@ -6,8 +6,8 @@ use titan::{Engine, Error, Generation, GenerationOptions, Loader, Prompt, Sessio
 
 use crate::support::{Setup, TINY, exactly};
 
-const MODELS: [&str; 3] = [TINY, "hnet-2stage", "gpt-neox"];
-const PROMPTS: [&[u32]; 3] = [&[72, 101, 108, 108, 111], &[87, 104, 121], &[65; 9]];
+const MODELS: [&str; 4] = [TINY, "gpt-oss", "hnet-2stage", "gpt-neox"];
+const PROMPTS: [&[u32]; 3] = [&[72, 69, 76, 76, 79], &[87, 72, 89], &[65; 9]];
 
 fn setup() -> Setup {
     Setup::with(|options| (options.prefill_chunk, options.skip_tokenizer) = (2, true))
@@ -77,7 +77,7 @@ fn each_session_has_its_own_conversation() {
     let setup = Setup::new();
     let say = |session: &mut Session, text| {
         let answer = session.generate(Prompt::Message(text), &exactly(6)).unwrap();
-        (answer.prompt_tokens, answer.tokens)
+        (answer.prompt_tokens, answer.tokens, answer.cached_tokens)
     };
     let apart = [["one", "two"], ["a longer question", "three"]].map(|turns| {
         let mut session = setup.load(TINY).unwrap().session().unwrap();
@@ -89,9 +89,9 @@ fn each_session_has_its_own_conversation() {
     let (a1, b1) = (say(&mut a, "one"), say(&mut b, "a longer question"));
     let (a2, b2) = (say(&mut a, "two"), say(&mut b, "three"));
     assert!(a2.0 > a1.0 + 6, "the second prompt holds the first turn");
+    assert_eq!(a2.2, a1.0 + 5, "the other session took nothing from the KV cache");
     assert_eq!([[a1.clone(), a2], [b1, b2]], apart);
 
     a.clear().unwrap();
-    let afresh = a.generate(Prompt::Message("one"), &exactly(6)).unwrap();
-    assert_eq!((afresh.cached_tokens, (afresh.prompt_tokens, afresh.tokens)), (0, a1));
+    assert_eq!(say(&mut a, "one"), a1);
 }

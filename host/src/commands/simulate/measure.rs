@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use titan::internal::Reporter;
 use titan_hooks::ModelShape;
-use titan_offload::{Decoder, DiskSpeed, Options, Stats};
+use titan_offload::{DiskSpeed, ReaderOptions};
+use titan_runtime::{Runtime, Stats};
 use titan_sim::Timing;
 use titan_trace::Trace;
 
@@ -38,16 +39,18 @@ pub fn measure(
     let mut model = load().with_context(|| {
         format!("cannot measure the model of {} (--model says where it is)", trace.name())
     })?;
-    let (decoder, checkpoint) = model.decoder().context("the model has no experts")?;
+    let runtime = &mut model.runtime;
+    let checkpoint = runtime.model();
+    let found = checkpoint.expert_shape().context("the model has no experts")?;
     let size = |shape: ModelShape| {
         format!("{} layers of {} of {} experts", shape.layers, shape.top_k, shape.experts)
     };
-    let (traced, found) = (size(shape), size(decoder.shape()));
+    let (traced, found) = (size(shape), size(found));
     ensure!(traced == found, "{} has {traced}, and {name} has {found}", trace.name());
     terminal::note(&format!("measuring {name} on this machine"));
 
-    let options = Options { readers: loaders, ..Options::default() };
-    let disk = DiskSpeed::measure(checkpoint, &options, DISK_TIME)?;
+    let options = ReaderOptions { threads: loaders, ..ReaderOptions::default() };
+    let disk = DiskSpeed::measure(checkpoint.experts(), checkpoint.sources(), options, DISK_TIME)?;
     ensure!(
         disk.expert_bytes as u64 == trace.expert_bytes(),
         "{} has experts of {} bytes, and the model has {}; \
@@ -58,19 +61,22 @@ pub fn measure(
     );
 
     let recorded = trace.tokens(trace.sequences()[0].rows.clone());
-    let vocabulary = checkpoint.architecture.vocabulary;
+    let vocabulary = checkpoint.shape.vocabulary;
     let token = |at: usize| recorded.get(at).copied().unwrap_or((at * at % vocabulary) as u32);
-    decoder.prefill(&(0..PROMPT_TOKENS).map(token).collect::<Vec<_>>())?;
+    let sequence = runtime.open()?;
+    runtime.prefill(&[(sequence, &(0..PROMPT_TOKENS).map(token).collect::<Vec<_>>())])?;
     let [mut cold, mut resident, mut predicting] = [Cost::default(); 3];
     // A token that is fed again finds all its experts, even in a model larger than the memory.
     // Taking the three in turn gives each the same share of the machine's noise.
     for at in PROMPT_TOKENS..PROMPT_TOKENS + TIMED_TOKENS {
         interrupt::check()?;
-        cold.add(decoder, |decoder| decoder.prefill(&[token(at)]))?;
-        decoder.rewind(at);
-        resident.add(decoder, |decoder| decoder.prefill(&[token(at)]))?;
-        decoder.rewind(at);
-        predicting.add(decoder, |decoder| decoder.decode(token(at)))?;
+        // A windowed layer cannot go back without this.
+        runtime.checkpoint(sequence)?;
+        cold.add(runtime, |runtime| runtime.prefill(&[(sequence, &[token(at)])]))?;
+        runtime.truncate(sequence, at)?;
+        resident.add(runtime, |runtime| runtime.prefill(&[(sequence, &[token(at)])]))?;
+        runtime.truncate(sequence, at)?;
+        predicting.add(runtime, |runtime| runtime.decode(sequence, token(at)).map(drop))?;
     }
 
     let (tokens, layers) = (TIMED_TOKENS as f64, f64::from(shape.layers));
@@ -101,14 +107,13 @@ struct Cost {
 impl Cost {
     fn add(
         &mut self,
-        decoder: &mut Decoder,
-        feed: impl FnOnce(&mut Decoder) -> Result<()>,
+        runtime: &mut Runtime,
+        feed: impl FnOnce(&mut Runtime) -> Result<()>,
     ) -> Result<()> {
-        let (before, started) = (decoder.stats(), Instant::now());
-        feed(decoder)?;
-        decoder.last_logits()?;
+        let (before, started) = (runtime.stats(), Instant::now());
+        feed(runtime)?;
         let (elapsed, Stats { times, cache, .. }) =
-            (started.elapsed(), decoder.stats().since(&before));
+            (started.elapsed(), runtime.stats().since(&before));
         self.busy += milliseconds(elapsed - times.stall);
         self.experts += milliseconds(times.experts);
         self.logits += milliseconds(times.logits);

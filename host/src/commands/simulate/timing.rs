@@ -8,7 +8,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use titan::internal::system::{self, Cache};
-use titan_offload::Options;
+use titan_offload::ReaderOptions;
 use titan_sim::Timing;
 use titan_trace::Trace;
 
@@ -47,7 +47,7 @@ pub struct TimingFlags {
     head_ms: Option<f64>,
     /// Threads that read experts
     #[arg(long, visible_alias = "prefetch-workers", value_name = "N", value_parser = up_to(MAX_THREADS))]
-    #[arg(default_value_t = Options::default().readers)]
+    #[arg(default_value_t = ReaderOptions::default().threads)]
     loaders: usize,
 }
 

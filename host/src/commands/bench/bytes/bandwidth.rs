@@ -13,8 +13,9 @@ use crate::jsonl::Record;
 /// The free memory to ask for: twice what the measurement takes.
 const ROOM_TO_MEASURE: u64 = 512 << 20;
 
-/// The rate that the user gave, in GB/s.
+/// In GB/s.
 pub enum Bandwidth {
+    /// The rate that the user gave.
     Given(f64),
     /// The CPU's measured rate for each number of threads.
     Measured(BTreeMap<u64, f64>),

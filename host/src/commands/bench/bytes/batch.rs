@@ -1,10 +1,10 @@
 //! One timed batch: every row's prompt, then the same number of steps for each.
 
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use titan_bytes::{Activity, Runner};
+use itertools::izip;
+use titan_runtime::{Activity, Feed, Input, Runtime, SequenceId};
 use titan_text::{Sampler, Sampling};
 
 pub struct Plan<'a> {
@@ -46,56 +46,60 @@ pub struct Step {
 }
 
 impl Plan<'_> {
-    pub fn run(&self, runner: &mut Runner) -> Result<Batch> {
+    pub fn run(&self, runtime: &mut Runtime) -> Result<Batch> {
         let (started, mut batch) = (Instant::now(), Batch::default());
-        let rows = self.prompts.len();
-        runner.reset(rows)?;
-        runner.set_temperature(self.sampling.temperature, self.sampling.seed);
-        // A row keeps its number either way, so that seeded chunkers cut it the same.
-        let together = if self.is_serial { 1 } else { rows };
-        for first in (0..rows).step_by(together) {
-            self.advance(runner, first..first + together, &mut batch)?;
+        runtime.reset();
+        // A row's sequence has its number either way, so that seeded chunkers cut it the same.
+        let sequences = self.prompts.iter().map(|_| runtime.open()).collect::<Result<Vec<_>>>()?;
+        for together in sequences.chunks(if self.is_serial { 1 } else { sequences.len() }) {
+            self.advance(runtime, together, &mut batch)?;
         }
-        Ok(Batch { total_time: started.elapsed(), peak_bytes: runner.peak_memory(), ..batch })
+        Ok(Batch { total_time: started.elapsed(), peak_bytes: runtime.peak_memory(), ..batch })
     }
 
-    /// The last id is fed too, so that n ids cost n steps.
-    fn advance(&self, runner: &mut Runner, rows: Range<usize>, batch: &mut Batch) -> Result<()> {
-        let sampler = |row: usize| {
+    /// Runs the batch's next rows in these sequences. The last id is fed too, so that n ids cost n
+    /// steps.
+    fn advance(
+        &self,
+        runtime: &mut Runtime,
+        sequences: &[SequenceId],
+        batch: &mut Batch,
+    ) -> Result<()> {
+        let (mut prompts, mut samplers) = (Vec::new(), Vec::new());
+        for (row, &sequence) in (batch.rows.len()..).zip(sequences) {
             let seed = self.sampling.seed.wrapping_add(row as u64);
-            Sampler::new(Sampling { seed, ..self.sampling })
-        };
-        let mut samplers = rows.clone().map(sampler).collect::<Result<Vec<_>>>()?;
-        let mut generated = vec![Vec::new(); rows.len()];
-
-        let prompts: Vec<_> = rows.clone().map(|row| (row, &self.prompts[row][..])).collect();
+            runtime.set_temperature(sequence, self.sampling.temperature, seed)?;
+            samplers.push(Sampler::new(Sampling { seed, ..self.sampling })?);
+            prompts.push((sequence, &self.prompts[row][..]));
+        }
         let started = Instant::now();
-        let mut logits = runner.prefill(&prompts)?;
+        runtime.prefill(&prompts)?;
         batch.prefill_time += started.elapsed();
 
-        for _ in 0..self.steps {
-            let (before, started) = (runner.activity().to_vec(), Instant::now());
-            let mut chosen = Vec::with_capacity(rows.len());
-            for (place, row) in rows.clone().enumerate() {
-                let id = self.choose(&mut samplers[place], &mut logits[place])?;
-                generated[place].push(id);
-                chosen.push((row, id));
+        let (mut generated, mut logits) = (vec![Vec::new(); sequences.len()], Vec::new());
+        for step in 0..self.steps {
+            let (before, started) = (runtime.activity().to_vec(), Instant::now());
+            let mut inputs = Vec::with_capacity(sequences.len());
+            for (&sequence, sampler, ids) in izip!(sequences, &mut samplers, &mut generated) {
+                runtime.logits(sequence)?.clone_into(&mut logits);
+                ids.push(self.choose(sampler, &mut logits)?);
+                inputs.push(Input { sequence, tokens: &ids[step..], feed: Feed::Decode });
             }
-            logits = runner.step(&chosen)?;
+            runtime.step(&inputs)?;
             let time = started.elapsed();
-            let levels = runner.activity().iter().zip(&before).map(|(now, then)| Activity {
+            let levels = runtime.activity().iter().zip(&before).map(|(now, then)| Activity {
                 passes: now.passes - then.passes,
                 positions: now.positions - then.positions,
             });
             batch.steps.push(Step { time, levels: levels.collect() });
         }
 
-        for (row, generated) in rows.zip(generated) {
-            let prompt_ids = self.prompts[row].len();
-            let stages = 0..runner.info().stages;
-            let stages = stages.map(|stage| flags(runner, row, stage, prompt_ids)).collect();
-            batch.rows.push(Row { prompt_ids, generated, stages });
-            runner.clear(row)?;
+        for ((sequence, prompt), generated) in prompts.into_iter().zip(generated) {
+            let stages = 0..runtime.model().shape.stages();
+            let stages =
+                stages.map(|stage| flags(runtime, sequence, stage, prompt.len())).collect();
+            batch.rows.push(Row { prompt_ids: prompt.len(), generated, stages });
+            runtime.clear(sequence)?;
         }
         Ok(())
     }
@@ -106,8 +110,8 @@ impl Plan<'_> {
     }
 }
 
-fn flags(runner: &Runner, row: usize, stage: usize, prompt_ids: usize) -> Flags {
-    let cuts = runner.cuts(row, stage);
+fn flags(runtime: &Runtime, sequence: SequenceId, stage: usize, prompt_ids: usize) -> Flags {
+    let cuts = runtime.cuts(sequence, stage);
     let (prefill, decode) = cuts.split_at(cuts.partition_point(|cut| cut.index < prompt_ids));
     let [prefill, decode] =
         [prefill, decode].map(|cuts| cuts.iter().map(|cut| cut.boundary).collect());

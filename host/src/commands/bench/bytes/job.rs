@@ -1,11 +1,11 @@
 //! One cell of a byte model, and its measurement.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use titan::internal::system::{self, process};
 use titan::internal::{Codec, Reporter, StatsExt, TokenizerExt};
-use titan_bytes::OutOfMemory;
+use titan_runtime::OutOfMemory;
 use titan_text::Sampling;
 
 use super::batch::{Batch, Plan};
@@ -124,7 +124,7 @@ fn run_batches(job: &Job, sink: &mut Sink) -> Result<()> {
         let prompts = texts.iter().map(|text| codec.encode(text.as_bytes()));
         let prompts = prompts.collect::<Result<Vec<_>>>()?;
         let steps = job.generation.max_tokens;
-        model.check_length(prompts.iter().map(Vec::len).max().unwrap_or(0) + steps)?;
+        model.check_new_length(prompts.iter().map(Vec::len).max().unwrap_or(0) + steps)?;
         let plan = Plan {
             prompts: &prompts,
             steps,
@@ -133,14 +133,13 @@ fn run_batches(job: &Job, sink: &mut Sink) -> Result<()> {
             banned: &banned,
         };
         let before = model.stats();
-        let runner = model.runner().context("the model has changed its family")?;
-        let batch = plan.run(runner)?;
+        let batch = plan.run(&mut model.runtime)?;
 
         let sizes = Sizes {
             prompts: texts.iter().map(|text| text.len()).collect(),
             generated: generated_bytes(&codec, &batch)?,
         };
-        let measured = results::fields(runner.info(), &batch, &sizes);
+        let measured = results::fields(&model.runtime, &batch, &sizes);
         let (status, stats) = (model.status(), model.stats().after(&before));
         let is_on_cpu = status.backend == "cpu";
         let resident = is_on_cpu.then(|| results::mebibytes(process::peak_memory()));

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use titan::internal::Reporter;
-use titan_bytes::{Family, Source};
+use titan_models::Model;
 
 use super::flags::split_name;
 use crate::terminal::Progress;
@@ -31,20 +31,19 @@ impl ModelSpec {
         let (name, source) = split_name(given);
         let found = match without_download(source) {
             Some(found) => found,
-            None => Source::find(source, &mut Reporter(&mut Progress::default()))?
-                .with_context(|| foreign(source))?,
+            None => find(source)?.with_context(|| foreign(source))?,
         };
         Ok(Self {
             name: name.map_or_else(|| default_name(source), str::to_owned),
             source: source.to_owned(),
-            family: found.family().to_string(),
-            stages: found.stages(),
+            family: found.family.name.to_owned(),
+            stages: found.shape.stages(),
             is_random: after_random(source).is_some() && found.is_random(),
         })
     }
 
     pub fn is_bolmo(&self) -> bool {
-        self.family == Family::Bolmo.to_string()
+        self.family == "bolmo"
     }
 
     /// Whether a batch's rows run one at a time.
@@ -93,12 +92,18 @@ pub fn foreign(source: &str) -> String {
 }
 
 /// A model on this disk, or else the published architecture of that name with random weights.
-fn without_download(source: &str) -> Option<Source> {
+fn without_download(source: &str) -> Option<Model> {
     let local = match Path::new(source).exists() || after_random(source).is_some() {
         true => source.to_owned(),
         false => format!("{RANDOM}{}", source.split_once('/')?.1),
     };
-    Source::find(&local, &mut Reporter(&mut Progress::default())).ok()?
+    find(&local).ok()?
+}
+
+/// Downloads the model if need be. It is none if the model has experts.
+fn find(source: &str) -> Result<Option<Model>> {
+    let model = Model::find(source, &mut Reporter(&mut Progress::default()))?;
+    Ok(model.expert_shape().is_none().then_some(model))
 }
 
 fn after_random(source: &str) -> Option<&str> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use titan_bytes::Info;
+use titan_runtime::Runtime;
 
 use super::batch::Batch;
 use super::stats::{self, ratio};
@@ -18,14 +18,14 @@ pub struct Sizes {
     pub generated: Option<Vec<usize>>,
 }
 
-pub fn fields(info: &Info, batch: &Batch, sizes: &Sizes) -> [Value; 3] {
+pub fn fields(runtime: &Runtime, batch: &Batch, sizes: &Sizes) -> [Value; 3] {
     let tokens: Vec<_> = batch.rows.iter().map(|row| &row.generated).collect();
     let chunks = json!({
-        "compression_summary": compression(info, batch, sizes),
-        "trace": trace::trace(info, batch),
+        "compression_summary": compression(runtime.model().shape.stages(), batch, sizes),
+        "trace": trace::trace(runtime.model(), batch),
         "tokens": tokens,
     });
-    [speeds(batch, sizes), weights_read(info, batch), chunks]
+    [speeds(batch, sizes), weights_read(&runtime.level_bytes(), batch), chunks]
 }
 
 pub fn mebibytes(bytes: u64) -> f64 {
@@ -68,9 +68,9 @@ fn speeds(batch: &Batch, sizes: &Sizes) -> Value {
 }
 
 /// A level's weights count once for each pass, however many rows shared it.
-fn weights_read(info: &Info, batch: &Batch) -> Value {
+fn weights_read(level_bytes: &[u64], batch: &Batch) -> Value {
     let (mut levels, mut bytes) = (Vec::new(), 0);
-    for (level, &weight_bytes) in info.level_bytes.iter().enumerate() {
+    for (level, &weight_bytes) in level_bytes.iter().enumerate() {
         let work = || batch.steps.iter().map(|step| step.levels[level]);
         let passes: u64 = work().map(|work| work.passes).sum();
         let positions: u64 = work().map(|work| work.positions).sum();
@@ -85,11 +85,11 @@ fn weights_read(info: &Info, batch: &Batch) -> Value {
     })
 }
 
-fn compression(info: &Info, batch: &Batch, sizes: &Sizes) -> Value {
+fn compression(stages: usize, batch: &Batch, sizes: &Sizes) -> Value {
     let bytes: usize = sizes.prompts.iter().sum();
     let units: usize = batch.rows.iter().map(|row| row.prompt_ids).sum();
     let count = |phase: fn(&Batch, usize) -> Chunks| {
-        [0, 1].map(|stage| (stage < info.stages).then(|| phase(batch, stage).count()))
+        [0, 1].map(|stage| (stage < stages).then(|| phase(batch, stage).count()))
     };
     let ([stage0, stage1], decoded) = (count(Chunks::of_prefill), count(Chunks::of_decode));
     let per = |above: usize, below: usize| ratio(above as f64, below as f64);

@@ -1,7 +1,7 @@
 //! A batch's chunks, as a record's `trace` holds them.
 
 use serde_json::{Value, json};
-use titan_bytes::{Family, Info};
+use titan_models::{Alphabet, Model};
 
 use super::batch::{Batch, Flags};
 use super::stats;
@@ -40,15 +40,15 @@ impl Chunks {
 }
 
 /// Null for a model without chunks.
-pub fn trace(info: &Info, batch: &Batch) -> Value {
+pub fn trace(model: &Model, batch: &Batch) -> Value {
     let stages = |phase: fn(&Batch, usize) -> Value| {
-        let stages: Value = (0..info.stages).map(|stage| phase(batch, stage)).collect();
+        let stages: Value = (0..model.shape.stages()).map(|stage| phase(batch, stage)).collect();
         json!({"stages": stages})
     };
-    match info.family {
-        Family::HNet => json!({"prefill": stages(prefill), "decode": stages(decode)}),
-        Family::Bolmo => json!({"prefill": patches(batch), "decode": stages(decode)}),
-        Family::GptNeoX => Value::Null,
+    match model.family.alphabet {
+        Some(Alphabet::HNet) => json!({"prefill": stages(prefill), "decode": stages(decode)}),
+        Some(Alphabet::Bolmo) => json!({"prefill": patches(batch), "decode": stages(decode)}),
+        None => Value::Null,
     }
 }
 

@@ -7,8 +7,9 @@ mod page_cache;
 use anyhow::{Result, ensure};
 use indicatif::BinaryBytes;
 use serde_json::Value;
+use titan::internal::Reporter;
 use titan::internal::system::process;
-use titan::internal::{Location, Reporter};
+use titan_models::Model;
 
 pub use self::flags::Flags;
 pub use self::job::measure;
@@ -113,7 +114,7 @@ impl Benchmark for Sweep<'_> {
         let model = &self.base.model.source.model;
         let progress = &mut Progress::default();
         ensure!(
-            matches!(Location::find(model, &mut Reporter(progress))?, Location::Experts(_)),
+            Model::find(model, &mut Reporter(progress))?.expert_shape().is_some(),
             "{model} has no experts; for a sweep of byte models, give it as NAME={model}"
         );
         load::source(model, &load::expert_options(&self.base.model))?

@@ -1,0 +1,83 @@
+//! Quantising a model with experts into a folder of its own, a pack.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use titan_checkpoint::{Encoding, Quant};
+use titan_models::Model;
+
+use super::settings;
+use crate::options::Options;
+use crate::progress::Reporter;
+use crate::system::Cache;
+
+/// Quantises a model into `out`, or else into the cache. Returns the folder, and the name of the
+/// quantisation.
+pub fn pack(
+    name: &str,
+    options: &Options,
+    out: Option<&Path>,
+    progress: &mut Reporter,
+) -> Result<(PathBuf, String)> {
+    let quant =
+        options.packing().context("--quant none and 16 run in place; pack takes q4 or q8")?;
+    let model = Model::find(name, progress)?;
+    settings::require_experts(name, &model)?;
+    let source = model.path().context("random weights cannot be packed")?;
+    ensure!(
+        !model.is_gguf(),
+        "{} is a GGUF file, which runs in place and cannot be packed",
+        source.display()
+    );
+    let folder = match out {
+        Some(out) => titan_models::pack(source, quant, out, progress).map(|()| out.into()),
+        None => into_cache(source, quant, options, progress),
+    }?;
+    Ok((folder, quant.to_string()))
+}
+
+/// The pack to run, which is made if the cache lacks it. It is none if the model runs in place.
+pub fn cached(
+    model: &Model,
+    options: &Options,
+    progress: &mut Reporter,
+) -> Result<Option<PathBuf>> {
+    let (Some(wanted), Some(path), Some(stored)) =
+        (options.packing(), model.path(), expert_quantisation(model))
+    else {
+        return Ok(None);
+    };
+    if !model.is_gguf() && !model.manifest.is_quantised() {
+        return into_cache(path, wanted, options, progress).map(Some);
+    }
+    if options.quant.is_some() && model.is_gguf() {
+        tracing::warn!("{} is a GGUF file, and runs as it is", path.display());
+    } else if options.quant.is_some() && wanted.to_string() != stored {
+        tracing::warn!("{} is already quantised to {stored}, and runs as it is", path.display());
+    }
+    Ok(None)
+}
+
+fn into_cache(
+    source: &Path,
+    quant: Quant,
+    options: &Options,
+    progress: &mut Reporter,
+) -> Result<PathBuf> {
+    titan_models::packed(
+        source,
+        quant,
+        &Cache::Packs.folder_in(options.cache.as_deref())?,
+        progress,
+    )
+}
+
+/// How the model's experts are stored, such as `q4` or `none`, if it has any.
+pub fn expert_quantisation(model: &Model) -> Option<String> {
+    Some(match model.experts().first()?.first()?.gate.weight.encoding {
+        Encoding::Affine { bits, .. } => format!("q{bits}"),
+        Encoding::Mxfp4 => "mxfp4".to_owned(),
+        Encoding::Ggml(kind) => format!("{kind:?}").to_lowercase().replace('k', "_k"),
+        Encoding::Float(_) | Encoding::Transposed(_) => "none".to_owned(),
+    })
+}
