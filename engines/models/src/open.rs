@@ -10,7 +10,7 @@ use titan_checkpoint::{
 };
 
 use crate::config::GgufConfig;
-use crate::families::{FAMILIES, hnet};
+use crate::families::{FAMILIES, gpt_neox, hnet};
 use crate::family::{Family, FamilyConfig};
 use crate::loader::Loader;
 use crate::model::{Model, Place};
@@ -83,7 +83,14 @@ impl Model {
 
 impl Described {
     fn read(path: &Path) -> Result<Self> {
-        Self::new(read_json(path)?).with_context(|| path.display().to_string())
+        Self::in_file(read_json(path)?, path)
+    }
+
+    /// Errors name the file, in the words that each kind of family has always had.
+    fn in_file(json: Config, path: &Path) -> Result<Self> {
+        let is_dense = |it: &Family| it.alphabet.is_some() || it.name == gpt_neox::FAMILY.name;
+        let lead = if family_of(&json).is_ok_and(is_dense) { "cannot use " } else { "" };
+        Self::new(json).with_context(|| format!("{lead}{}", path.display()))
     }
 
     fn new(json: Config) -> Result<Self> {
@@ -171,6 +178,5 @@ fn open_torch(file: &Path) -> Result<Model> {
         file.display()
     );
     let config = if own.exists() { own } else { shared };
-    let described = Described::new(json).with_context(|| config.display().to_string())?;
-    described.open(Place::TorchFile(file.to_owned()))
+    Described::in_file(json, &config)?.open(Place::TorchFile(file.to_owned()))
 }

@@ -45,7 +45,8 @@ impl fmt::Display for OutOfMemory {
                 "{tokens} tokens need at least {needed} MiB of memory, and the budget is {budget}"
             ),
             Demand::Other(what) => {
-                write!(f, "out of memory: {what} needs {needed} MiB, and {budget} is available")
+                let has = self.available / MIB;
+                write!(f, "out of memory: {what} needs {needed} MiB, and {has} MiB is available")
             }
         }
     }

@@ -147,6 +147,9 @@ impl Runtime {
         let shape = &self.model.shape;
         let limit = if feed == Feed::Decode { shape.vocabulary } else { shape.input_ids };
         match tokens.iter().find(|&&token| token as usize >= limit) {
+            Some(token) if self.experts.is_none() => {
+                bail!("the model has no input id {token}; its last is {}", limit - 1)
+            }
             Some(token) => bail!("token id {token} is outside the vocabulary of {limit}"),
             None => Ok(()),
         }

@@ -3,7 +3,7 @@
 use crate::family::Family;
 
 mod bolmo;
-mod gpt_neox;
+pub mod gpt_neox;
 mod gpt_oss;
 mod granite;
 pub mod hnet;
