@@ -13,7 +13,7 @@ use crate::quantise::narrow;
 const PLACES: usize = 131_071;
 const PLACE_STEP: usize = 81_001;
 
-/// A matrix whose values are drawn evenly from a range. It can only be read in whole rows.
+/// A matrix whose values are drawn evenly from a range. A read is whole rows, or part of one.
 #[derive(Clone, Debug)]
 pub struct RandomWeights {
     /// The seed.
@@ -40,7 +40,9 @@ impl RandomWeights {
         let row_bytes = self.cols * self.float.bytes();
         for (row, out) in (offset / row_bytes..).zip(out.chunks_mut(row_bytes)) {
             let place = row * PLACE_STEP % PLACES;
-            out.copy_from_slice(&pool[place * self.float.bytes()..][..out.len()]);
+            out.copy_from_slice(
+                &pool[place * self.float.bytes() + offset % row_bytes..][..out.len()],
+            );
         }
     }
 }
