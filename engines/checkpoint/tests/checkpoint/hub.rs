@@ -3,18 +3,13 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use titan_checkpoint::NoProgress;
+use anyhow::ensure;
 
 use crate::mock_hub::{COMMIT, MockHub, sha256};
 use crate::support::*;
 
 const FILES: [&str; 5] =
     ["config.json", "generation_config.json", WEIGHTS, "tokenizer.json", "tokenizer_config.json"];
-
-fn get(mock: &MockHub, model: &str) -> Result<PathBuf> {
-    mock.hub.resolve(model, &mut NoProgress)
-}
 
 fn repo_dir(mock: &MockHub) -> PathBuf {
     mock.hub.cache.join("models--org--tiny")
@@ -60,8 +55,8 @@ fn a_model_lands_in_the_standard_layout_and_then_needs_no_network() {
     // huggingface_hub leaves the same, but without `.no_exist`.
     fs::remove_dir_all(repo.join(".no_exist")).unwrap();
     mock.state().requests.clear();
-    assert_eq!(get(&mock, "org/tiny").unwrap(), snapshot);
-    assert_eq!(get(&mock, &format!("org/tiny@{COMMIT}")).unwrap(), snapshot);
+    assert_eq!(mock.get("org/tiny").unwrap(), snapshot);
+    assert_eq!(mock.get(&format!("org/tiny@{COMMIT}")).unwrap(), snapshot);
     assert_eq!(mock.state().requests.len(), 0);
 }
 
@@ -69,24 +64,10 @@ fn a_model_lands_in_the_standard_layout_and_then_needs_no_network() {
 fn a_file_that_the_model_lacks_is_asked_for_once() {
     let mock = MockHub::serving(&tiny());
     mock.state().files.remove("generation_config.json");
-    let snapshot = get(&mock, "org/tiny").unwrap();
+    let snapshot = mock.get("org/tiny").unwrap();
     mock.state().requests.clear();
-    assert_eq!(get(&mock, "org/tiny").unwrap(), snapshot);
+    assert_eq!(mock.get("org/tiny").unwrap(), snapshot);
     assert_eq!(mock.state().requests.len(), 0);
-}
-
-#[test]
-fn shards_and_revisions_are_fetched() {
-    let source = copy_of(&tiny());
-    shard(source.path());
-    let mock = MockHub::serving(source.path());
-    let snapshot = get(&mock, "org/tiny@refs/pr/1").unwrap();
-    assert!(all_weights(&snapshot) == all_weights(&tiny()));
-    assert_eq!(fs::read_to_string(repo_dir(&mock).join("refs/refs/pr/1")).unwrap(), COMMIT);
-
-    fs::remove_file(snapshot.join("model-2.safetensors").canonicalize().unwrap()).unwrap();
-    assert!(all_weights(&get(&mock, "org/tiny@refs/pr/1").unwrap()) == all_weights(&tiny()));
-    assert_eq!(mock.downloads().len(), 3);
 }
 
 #[test]
@@ -95,24 +76,24 @@ fn a_download_stopped_at_any_file_is_not_taken_for_complete() {
         let mut mock = MockHub::serving(&tiny());
         interrupt(&mock, file);
         mock.hub.offline = true;
-        assert_fails(get(&mock, "org/tiny"), &["HF_HUB_OFFLINE"]);
-        assert_fails(get(&mock, &format!("org/tiny@{COMMIT}")), &["HF_HUB_OFFLINE"]);
+        assert_fails(mock.get("org/tiny"), &["HF_HUB_OFFLINE"]);
+        assert_fails(mock.get(&format!("org/tiny@{COMMIT}")), &["HF_HUB_OFFLINE"]);
         mock.hub.offline = false;
-        assert_complete(&get(&mock, "org/tiny").unwrap());
+        assert_complete(&mock.get("org/tiny").unwrap());
     }
 }
 
 #[test]
 fn a_snapshot_that_another_program_fetched_in_part_is_completed() {
     let mut mock = MockHub::serving(&tiny());
-    let snapshot = get(&mock, "org/tiny").unwrap();
+    let snapshot = mock.get("org/tiny").unwrap();
     fs::remove_file(snapshot.join("generation_config.json")).unwrap();
     mock.state().requests.clear();
     mock.hub.offline = true;
-    assert_eq!(get(&mock, "org/tiny").unwrap(), snapshot);
+    assert_eq!(mock.get("org/tiny").unwrap(), snapshot);
     assert_eq!(mock.state().requests.len(), 0);
     mock.hub.offline = false;
-    assert_complete(&get(&mock, "org/tiny").unwrap());
+    assert_complete(&mock.get("org/tiny").unwrap());
     assert_eq!(mock.downloads(), [0; 0]);
 }
 
@@ -123,7 +104,7 @@ fn a_download_resumes_whether_or_not_the_server_honours_ranges() {
         mock.state().ignore_ranges = ignore_ranges;
         interrupt(&mock, WEIGHTS);
         let kept = weights_blob(&mock).with_extension("incomplete").metadata().unwrap().len();
-        assert_complete(&get(&mock, "org/tiny").unwrap());
+        assert_complete(&mock.get("org/tiny").unwrap());
         assert!(kept > 0);
         assert_eq!(mock.downloads(), [0, kept as usize]);
     }
@@ -133,10 +114,10 @@ fn a_download_resumes_whether_or_not_the_server_honours_ranges() {
 fn a_broken_connection_is_retried_while_it_brings_new_bytes() {
     let mock = MockHub::serving(&tiny());
     mock.state().cut_after = Some(0);
-    assert_fails(get(&mock, "org/tiny"), &[WEIGHTS, "stopped at 0 of"]);
+    assert_fails(mock.get("org/tiny"), &[WEIGHTS, "stopped at 0 of"]);
     mock.state().requests.clear();
     mock.state().cut_after = Some(300_000);
-    assert_complete(&get(&mock, "org/tiny").unwrap());
+    assert_complete(&mock.get("org/tiny").unwrap());
     assert_eq!(mock.downloads(), [0, 300_000, 600_000, 900_000, 1_200_000, 1_500_000]);
 }
 
@@ -144,14 +125,14 @@ fn a_broken_connection_is_retried_while_it_brings_new_bytes() {
 fn corrupt_bytes_are_never_kept() {
     let mock = MockHub::serving(&tiny());
     mock.state().corrupt = true;
-    assert_fails(get(&mock, "org/tiny"), &[WEIGHTS, "SHA-256"]);
+    assert_fails(mock.get("org/tiny"), &[WEIGHTS, "SHA-256"]);
     let (blob, partial) = (weights_blob(&mock), weights_blob(&mock).with_extension("incomplete"));
     assert!(!blob.exists() && !partial.exists());
 
     mock.state().corrupt = false;
     for len in [1000, 2_000_000] {
         fs::write(&partial, vec![7; len]).unwrap();
-        assert_complete(&get(&mock, "org/tiny").unwrap());
+        assert_complete(&mock.get("org/tiny").unwrap());
         fs::remove_file(&blob).unwrap();
     }
 }
@@ -161,7 +142,7 @@ fn two_downloads_at_once_fetch_the_weights_once() {
     let mock = MockHub::serving(&tiny());
     thread::scope(|scope| {
         for _ in 0..2 {
-            scope.spawn(|| assert_complete(&get(&mock, "org/tiny").unwrap()));
+            scope.spawn(|| assert_complete(&mock.get("org/tiny").unwrap()));
         }
     });
     assert_eq!(mock.downloads(), [0]);
@@ -171,7 +152,7 @@ fn two_downloads_at_once_fetch_the_weights_once() {
 fn the_token_goes_to_the_hub_alone() {
     let mut mock = MockHub::serving(&tiny());
     mock.hub.token = Some("secret".into());
-    get(&mock, "org/tiny").unwrap();
+    mock.get("org/tiny").unwrap();
     assert_eq!(mock.downloads(), [0]);
     for request in &mock.state().requests {
         let expected = (!request.to_storage).then_some("Bearer secret");
@@ -182,10 +163,10 @@ fn the_token_goes_to_the_hub_alone() {
 #[test]
 fn refusals_are_explained() {
     let mut mock = MockHub::serving(&tiny());
-    assert_fails(get(&mock, "org/other"), &["org/other", "not found", "HF_TOKEN"]);
-    assert_fails(get(&mock, "org/tiny@v9"), &["no revision v9"]);
+    assert_fails(mock.get("org/other"), &["org/other", "not found", "HF_TOKEN"]);
+    assert_fails(mock.get("org/tiny@v9"), &["no revision v9"]);
     mock.state().files.remove(WEIGHTS);
-    assert_fails(get(&mock, "org/tiny"), &["has neither model.safetensors"]);
+    assert_fails(mock.get("org/tiny"), &["has neither model.safetensors"]);
     for (status, headers, phrase) in [
         (403, "x-error-code: GatedRepo\r\n", "gated"),
         (503, "", "503"),
@@ -193,11 +174,11 @@ fn refusals_are_explained() {
         (302, "", "invalid redirect"),
     ] {
         mock.state().canned = Some((status, headers.into()));
-        assert_fails(get(&mock, "org/tiny"), &["org/tiny", phrase]);
+        assert_fails(mock.get("org/tiny"), &["org/tiny", phrase]);
     }
     mock.state().silent = true;
     mock.hub.timeout = Duration::from_millis(100);
-    assert_fails(get(&mock, "org/tiny"), &["no answer from", "timeout"]);
+    assert_fails(mock.get("org/tiny"), &["no answer from", "timeout"]);
 }
 
 #[test]
@@ -206,22 +187,22 @@ fn names_from_the_server_cannot_leave_the_cache() {
     mock.state().files.remove(WEIGHTS);
     let index = r#"{"weight_map": {"a": "../x.safetensors"}}"#;
     mock.state().files.insert(INDEX.into(), index.into());
-    assert_fails(get(&mock, "org/tiny"), &["in its own folder"]);
+    assert_fails(mock.get("org/tiny"), &["in its own folder"]);
     for (commit, etag, phrase) in [("../x", "abc", "valid commit"), (COMMIT, "../x", "valid etag")]
     {
         mock.state().canned = Some((200, format!("x-repo-commit: {commit}\r\netag: {etag}\r\n")));
-        assert_fails(get(&mock, "org/tiny"), &[phrase]);
+        assert_fails(mock.get("org/tiny"), &[phrase]);
     }
 }
 
 #[test]
 fn paths_never_reach_the_hub() {
     let mock = MockHub::serving(&tiny());
-    assert_eq!(get(&mock, tiny().to_str().unwrap()).unwrap(), tiny());
-    assert_fails(get(&mock, tiny().join(WEIGHTS).to_str().unwrap()), &["is a file"]);
+    assert_eq!(mock.get(tiny().to_str().unwrap()).unwrap(), tiny());
+    assert_fails(mock.get(tiny().join(WEIGHTS).to_str().unwrap()), &["is a file"]);
     for path in ["./absent", "../absent", "/absent", "~/absent", "a/b/c", "absent", "absent/", ""] {
-        assert_fails(get(&mock, path), &["there is no folder"]);
+        assert_fails(mock.get(path), &["there is no folder"]);
     }
-    assert_fails(get(&mock, "org/tiny@../x"), &["not a valid revision"]);
+    assert_fails(mock.get("org/tiny@../x"), &["not a valid revision"]);
     assert_eq!(mock.state().requests.len(), 0);
 }

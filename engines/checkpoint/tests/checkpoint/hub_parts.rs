@@ -1,9 +1,8 @@
 //! Repositories that hold only a `.pt` file, or only a tokenizer.
 
 use std::fs;
-use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::ensure;
 use titan_checkpoint::{NoProgress, Tensors};
 
 use crate::mock_hub::{COMMIT, MockHub};
@@ -16,10 +15,6 @@ fn repository(files: &[&str]) -> MockHub {
     mock
 }
 
-fn get(mock: &MockHub, model: &str) -> Result<PathBuf> {
-    mock.hub.resolve(model, &mut NoProgress)
-}
-
 #[test]
 fn a_repository_of_one_torch_file_is_fetched_and_then_needs_no_network() {
     for model in ["org/tiny", "org/tiny/tiny.pt", "org/tiny@refs/pr/1"] {
@@ -30,21 +25,21 @@ fn a_repository_of_one_torch_file_is_fetched_and_then_needs_no_network() {
         });
         assert_fails(mock.hub.resolve(model, &mut watcher), &["cancelled"]);
         mock.hub.offline = true;
-        assert_fails(get(&mock, model), &["HF_HUB_OFFLINE"]);
+        assert_fails(mock.get(model), &["HF_HUB_OFFLINE"]);
         mock.hub.offline = false;
 
-        let path = get(&mock, model).unwrap();
+        let path = mock.get(model).unwrap();
         let snapshot = mock.hub.cache.join("models--org--tiny/snapshots").join(COMMIT);
         assert_eq!(path, snapshot.join("tiny.pt"));
         assert_eq!(names(&snapshot), ["tiny.pt"]);
         assert!(Tensors::open_torch(&path).unwrap().contains("plain"));
 
         mock.state().requests.clear();
-        assert_eq!(get(&mock, model).unwrap(), path);
+        assert_eq!(mock.get(model).unwrap(), path);
         // huggingface_hub leaves the same, but without `.no_exist`.
         fs::remove_dir_all(snapshot.join("../../.no_exist")).unwrap();
         mock.hub.offline = true;
-        assert_eq!(get(&mock, model).unwrap(), path);
+        assert_eq!(mock.get(model).unwrap(), path);
         assert_eq!(mock.state().requests.len(), 0);
     }
 }
@@ -53,11 +48,11 @@ fn a_repository_of_one_torch_file_is_fetched_and_then_needs_no_network() {
 fn a_torch_file_of_another_name_comes_with_its_config() {
     for config in ["config.json", "model.json"] {
         let mut mock = repository(&[config, "model.pt"]);
-        let path = get(&mock, "org/tiny").unwrap();
+        let path = mock.get("org/tiny").unwrap();
         assert!(path.ends_with("model.pt"));
         assert_eq!(names(path.parent().unwrap()), [config, "model.pt"]);
         mock.hub.offline = true;
-        assert_eq!(get(&mock, "org/tiny").unwrap(), path);
+        assert_eq!(mock.get("org/tiny").unwrap(), path);
         assert_eq!(mock.downloads(), [0]);
     }
 }
@@ -65,16 +60,16 @@ fn a_torch_file_of_another_name_comes_with_its_config() {
 #[test]
 fn one_of_several_torch_files_must_be_named() {
     let mock = repository(&["a.pt", "steps/b.pt"]);
-    assert!(get(&mock, "org/tiny/steps/b.pt").unwrap().ends_with("steps/b.pt"));
-    assert_fails(get(&mock, "org/tiny"), &["org/tiny/a.pt", "steps/b.pt"]);
-    assert_fails(get(&mock, "org/tiny/c.pt"), &["has no c.pt"]);
+    assert!(mock.get("org/tiny/steps/b.pt").unwrap().ends_with("steps/b.pt"));
+    assert_fails(mock.get("org/tiny"), &["org/tiny/a.pt", "steps/b.pt"]);
+    assert_fails(mock.get("org/tiny/c.pt"), &["has no c.pt"]);
 
     mock.state().requests.clear();
     for path in ["absent.pt", "models/absent.pt", "./a/absent.pt", "org/tiny/../a.pt"] {
-        assert_fails(get(&mock, path), &["there is no file"]);
+        assert_fails(mock.get(path), &["there is no file"]);
     }
     let local = fixture("torch/views.pt");
-    assert_eq!(get(&mock, local.to_str().unwrap()).unwrap(), local);
+    assert_eq!(mock.get(local.to_str().unwrap()).unwrap(), local);
     assert_eq!(mock.state().requests.len(), 0);
 }
 
@@ -85,7 +80,7 @@ fn safetensors_win_over_pickled_weights() {
     for name in ["pytorch_model.bin", "tiny.pt"] {
         mock.state().files.insert(name.into(), vec![0; 8]);
     }
-    assert_eq!(names(&get(&mock, "org/tiny").unwrap()).len(), 5);
+    assert_eq!(names(&mock.get("org/tiny").unwrap()).len(), 5);
     assert_eq!(mock.downloads(), [0]);
 }
 

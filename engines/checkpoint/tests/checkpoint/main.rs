@@ -1,12 +1,7 @@
 mod allocation;
-mod families;
-mod gguf;
 mod hub;
 mod hub_gguf;
 mod hub_parts;
 mod mock_hub;
-mod mutation;
-mod open;
-mod pack;
 mod support;
 mod torch;

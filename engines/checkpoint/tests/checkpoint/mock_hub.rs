@@ -5,17 +5,18 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::Duration;
 
+use anyhow::Result;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tempfile::{TempDir, tempdir};
-use titan_checkpoint::Hub;
+use titan_checkpoint::{Hub, NoProgress};
 
-use crate::support::names;
+use crate::support::{SHARDS, gguf_fixture, names};
 
 pub const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 
@@ -67,6 +68,22 @@ impl MockHub {
             use_proxy: false,
         };
         Self { hub, state, _cache: cache }
+    }
+
+    /// A repository with two whole models, and a split one in a folder.
+    pub fn serving_gguf() -> Self {
+        let mock = Self::serving(tempdir().unwrap().path());
+        let whole = [("tiny.F16.gguf", "olmoe.gguf"), ("tiny-BF16.gguf", "mixtral.gguf")];
+        let whole = whole.map(|(name, source)| (name.to_owned(), source));
+        for (name, source) in whole.into_iter().chain(SHARDS.map(|it| (format!("split/{it}"), it)))
+        {
+            mock.state().files.insert(name, fs::read(gguf_fixture(source)).unwrap());
+        }
+        mock
+    }
+
+    pub fn get(&self, model: &str) -> Result<PathBuf> {
+        self.hub.resolve(model, &mut NoProgress)
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {

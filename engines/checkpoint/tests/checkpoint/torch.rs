@@ -8,7 +8,10 @@ use std::path::Path;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tempfile::tempdir;
-use titan_checkpoint::{Tensors, is_torch, torch_file_in};
+use titan_checkpoint::{
+    ByteRange, Encoding, Locator, Matrix, Source, Tensor, Tensors, WeightReader, is_torch,
+    torch_file_in,
+};
 use zip::write::SimpleFileOptions;
 use zip::{ZipArchive, ZipWriter};
 
@@ -42,10 +45,25 @@ fn zipped(entries: &Entries) -> Vec<u8> {
     zip.finish().unwrap().into_inner()
 }
 
+fn bytes_of(tensors: &Tensors, tensor: &Tensor) -> Vec<u8> {
+    let reader = WeightReader::open(&[Source::File(tensors.files[0].clone())], false).unwrap();
+    reader.read_tensor(tensor).unwrap()
+}
+
+/// Reads a tensor as a model reads a view.
+fn floats_of(tensors: &Tensors, name: &str) -> Vec<f32> {
+    let tensor = tensors.get(name).unwrap();
+    let (float, count) = (tensor.float().unwrap(), tensor.shape.iter().product::<usize>());
+    let whole = ByteRange { file: 1, offset: 0, len: (count * float.bytes()) as u64 };
+    let sources = [Source::File(tensors.files[0].clone()), Source::View(tensor.clone())];
+    let matrix = Matrix::new(&tensor.shape, Encoding::Float(float), whole);
+    WeightReader::open(&sources, false).unwrap().read_floats(&matrix).unwrap()
+}
+
 #[track_caller]
 fn assert_as_torch_has_them(tensors: &Tensors) {
-    let read = |(name, tensor): (&str, &titan_checkpoint::Tensor)| {
-        (name.to_owned(), (tensor.dtype, tensor.shape.clone(), tensors.read(tensor).unwrap()))
+    let read = |(name, tensor): (&str, &Tensor)| {
+        (name.to_owned(), (tensor.dtype, tensor.shape.clone(), bytes_of(tensors, tensor)))
     };
     let found: Stored = tensors.iter().map(read).collect();
     assert_eq!(found, load(&fixture("torch/expected.safetensors")));
@@ -63,12 +81,17 @@ fn views_and_types_read_as_torch_has_them_and_nothing_is_executed() {
         strided.sort();
         assert_eq!(strided, ["bf16", "expanded", "permuted", "stepped", "transposed"]);
 
-        let floats = |name| tensors.read_f32(tensors.get(name).unwrap());
-        let (exact, rounded) = (floats("transposed").unwrap(), floats("bf16").unwrap());
+        let floats = |name| floats_of(&tensors, name);
+        let (exact, rounded) = (floats("transposed"), floats("bf16"));
         assert!(exact.iter().zip(rounded).all(|(a, b)| (a - b).abs() <= a.abs() / 256.0));
-        assert_eq!(floats("f64").unwrap(), floats("plain").unwrap()[..6]);
-        assert_fails(floats("i64"), &[name, "I64"]);
+        let doubles = bytes_of(&tensors, tensors.get("f64").unwrap());
+        let doubles = doubles.as_chunks().0.iter().map(|&it| f64::from_le_bytes(it) as f32);
+        assert_eq!(doubles.collect::<Vec<_>>(), floats("plain")[..6]);
         assert_fails(tensors.get("hostile"), &[name, "has no tensor `hostile`"]);
+
+        let shape = tensors.get("i64").unwrap().shape.clone();
+        let config = titan_checkpoint::read_json(&tiny().join("config.json")).unwrap();
+        assert_fails(Locator { tensors, config }.floats("i64", &shape), &[name, "I64"]);
     }
 }
 
@@ -181,7 +204,7 @@ fn a_damaged_file_is_refused_or_is_sound() {
             let Ok(tensors) = Tensors::open_torch(&path) else { return true };
             for (_, tensor) in tensors.iter() {
                 let bits = tensor.shape.iter().product::<usize>() * tensor.dtype.bitsize();
-                assert_eq!(tensors.read(tensor).unwrap().len(), bits / 8);
+                assert_eq!(bytes_of(&tensors, tensor).len(), bits / 8);
             }
             false
         });

@@ -1,10 +1,11 @@
-//! Layouts and refusals. The decoder's tests check each family's arithmetic.
+//! Layouts and refusals.
 
 use std::fs;
 
 use safetensors::Dtype;
 use serde_json::json;
-use titan_checkpoint::{Encoding, Float, Layer, MoeModel};
+use titan_checkpoint::{Encoding, Float};
+use titan_models::Model;
 
 use crate::support::*;
 
@@ -15,12 +16,12 @@ fn fused_and_separate_experts_open_as_one_file_or_as_shards_with_or_without_an_i
         fs::remove_file(dir.path().join(INDEX)).unwrap();
         assert!(all_weights(dir.path()) == expected, "{name}");
 
-        let shards = MoeModel::open(dir.path()).unwrap().files;
+        let shards = Model::open(dir.path()).unwrap().manifest.files();
         let all: Stored = shards.iter().flat_map(|shard| load(shard)).collect();
         fs::remove_file(&shards[0]).unwrap();
-        assert_fails(MoeModel::open(dir.path()), &["model-00001-of-", "is missing"]);
+        assert_fails(Model::open(dir.path()), &["model-00001-of-", "is missing"]);
         fs::write(dir.path().join("model-00001-of-99999.safetensors"), "").unwrap();
-        assert_fails(MoeModel::open(dir.path()), &["several sets of shards"]);
+        assert_fails(Model::open(dir.path()), &["several sets of shards"]);
 
         save(&dir.path().join(WEIGHTS), &all);
         assert!(all_weights(dir.path()) == expected, "{name}");
@@ -29,27 +30,27 @@ fn fused_and_separate_experts_open_as_one_file_or_as_shards_with_or_without_an_i
 
 #[test]
 fn each_module_takes_its_own_override() {
-    let model = MoeModel::open(&fixture("qwen3-moe-mlx-mixed")).unwrap();
-    let Layer { attention, router, experts, .. } = &model.layers[1];
+    let model = Model::open(&fixture("qwen3-moe-mlx-mixed")).unwrap();
+    let ([query, key, value, output], experts) = (attention(&model, 1), &model.experts()[1]);
     let affine = |bits, group| Encoding::Affine { bits, group, scales: Float::F32 };
-    for (linear, expected) in [
-        (router.logits, affine(8, 64)),
-        (attention.query, affine(2, 32)),
-        (attention.key, Encoding::Float(Float::F32)),
-        (attention.value, affine(4, 64)),
-        (attention.output, affine(5, 128)),
-        (experts[4].gate, affine(3, 64)),
-        (experts[4].down, affine(6, 64)),
+    for (matrix, expected) in [
+        (router(&model, 1), affine(8, 64)),
+        (query, affine(2, 32)),
+        (key, Encoding::Float(Float::F32)),
+        (value, affine(4, 64)),
+        (output, affine(5, 128)),
+        (experts[4].gate.weight, affine(3, 64)),
+        (experts[4].down.weight, affine(6, 64)),
     ] {
-        assert_eq!(linear.weight.encoding, expected);
+        assert_eq!(matrix.encoding, expected);
     }
 }
 
 #[test]
 fn an_override_without_a_mode_is_affine_in_an_mxfp4_model() {
-    let model = MoeModel::open(&fixture("gpt-oss-mlx-mxfp4")).unwrap();
-    assert_eq!(model.layers[0].experts[0].down.weight.encoding, Encoding::Mxfp4);
-    assert!(matches!(model.embedding.encoding, Encoding::Affine { bits: 8, .. }));
+    let model = Model::open(&fixture("gpt-oss-mlx-mxfp4")).unwrap();
+    assert_eq!(model.experts()[0][0].down.weight.encoding, Encoding::Mxfp4);
+    assert!(matches!(embedding(&model).encoding, Encoding::Affine { bits: 8, .. }));
 }
 
 #[test]
@@ -74,7 +75,7 @@ fn what_we_would_compute_wrongly_is_refused_by_name() {
     ] {
         let dir = copy_of(&fixture(name));
         configure(dir.path(), changes);
-        assert_fails(MoeModel::open(dir.path()), &[phrase]);
+        assert_fails(Model::open(dir.path()), &[phrase]);
     }
 }
 
@@ -85,5 +86,5 @@ fn an_unknown_type_is_refused_with_its_tensor() {
     let mut stored = load(&dir.path().join(WEIGHTS));
     stored.get_mut(name).unwrap().0 = Dtype::F8_E4M3;
     save(&dir.path().join(WEIGHTS), &stored);
-    assert_fails(MoeModel::open(dir.path()), &[WEIGHTS, name, "F8_E4M3"]);
+    assert_fails(Model::open(dir.path()), &[WEIGHTS, name, "F8_E4M3"]);
 }

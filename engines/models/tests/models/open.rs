@@ -4,36 +4,32 @@ use std::os::unix::fs::symlink;
 use safetensors::Dtype;
 use serde_json::json;
 use tempfile::tempdir;
-use titan_checkpoint::{Architecture, Encoding, Float, MoeModel};
+use titan_checkpoint::{Encoding, Float, Rope};
+use titan_hooks::ModelShape;
+use titan_models::{Model, Shape};
+use titan_ops::{Activation, Attention, RoutingRule};
 
 use crate::support::*;
 
 #[test]
 fn the_config_is_read() {
-    let model = MoeModel::open(&tiny()).unwrap();
-    let expected = Architecture {
-        layers: 3,
-        hidden_size: 128,
-        heads: 4,
-        kv_heads: 2,
-        head_size: 32,
-        experts: 8,
-        top_k: 2,
-        expert_width: 64,
-        vocabulary: 291,
-        max_positions: 1024,
-        rope: titan_checkpoint::Rope::plain(50_000.0, 32),
-        activation: titan_checkpoint::Activation::SwiGlu,
-        normalise_picks: true,
-        qkv_limit: None,
-        norm_epsilon: 1e-5,
-        embedding_scale: 1.5,
-        attention_scale: 0.25,
-        residual_scale: 0.7,
-        logit_divisor: 2.5,
-    };
-    assert_eq!(model.architecture, expected);
-    assert!(model.head.is_none() && !model.is_quantised());
+    let model = Model::open(&tiny()).unwrap();
+    let shape = ModelShape { layers: 3, experts: 8, top_k: 2, hidden_size: 128, vocabulary: 291 };
+    assert_eq!(model.expert_shape(), Some(shape));
+    assert_eq!(model.shape, Shape::flat(291, 128, 1024));
+    let plain = Attention::new(4, 32, Rope::plain(50_000.0, 32));
+    let attention = Attention { kv_heads: 2, scale: 0.25, clamp: None, ..plain };
+    assert_eq!(Vec::from_iter(model.manifest.attention_layers()), [&attention; 3]);
+    for (layer, experts) in model.manifest.expert_layers.iter().zip(model.experts()) {
+        assert_eq!(layer.rule, RoutingRule { top_k: 2, normalise: true });
+        assert_eq!((layer.activation, layer.norm.epsilon), (Activation::SwiGlu, 1e-5));
+        assert_eq!(experts[0].down.weight.cols, 64);
+    }
+    let settings = model.settings();
+    for it in ["embedding_multiplier: 1.5,", "residual_multiplier: 0.7,", "logits_scaling: 2.5 "] {
+        assert!(settings.contains(it), "{settings}");
+    }
+    assert!(head(&model).is_none() && !model.manifest.is_quantised());
 }
 
 #[test]
@@ -45,34 +41,36 @@ fn a_transformers_4_config_saved_on_windows_is_read() {
     );
     let path = dir.path().join("config.json");
     fs::write(&path, format!("\u{feff}{:#}\n\n", read_json(&path)).replace('\n', "\r\n")).unwrap();
+    let model = Model::open(dir.path()).unwrap();
     assert_eq!(
-        MoeModel::open(dir.path()).unwrap().architecture.rope.frequencies[8],
+        model.manifest.attention_layers().next().unwrap().rope.frequencies[8],
         777f32.sqrt().recip()
     );
 }
 
 #[test]
 fn matrices_are_the_bytes_that_the_safetensors_library_finds() {
-    let model = MoeModel::open(&tiny()).unwrap();
+    let model = Model::open(&tiny()).unwrap();
     let stored = load(&tiny().join(WEIGHTS));
     let tensor = |name| &stored[&format!("model.layers.2.{name}.weight")].2;
-    let layer = &model.layers[2];
+    let ([query, key, value, output], experts) = (attention(&model, 2), &model.experts()[2]);
+    // A layer's two norms are loaded together.
+    let last_norm = model.manifest.expert_layers[2].norm.weight.0;
+    let norms = [last_norm - 1, last_norm].map(|id| model.manifest.vectors[id].parts[0].1);
     for (name, matrix) in [
-        ("input_layernorm", layer.attention.norm),
-        ("self_attn.q_proj", layer.attention.query.weight),
-        ("self_attn.k_proj", layer.attention.key.weight),
-        ("self_attn.v_proj", layer.attention.value.weight),
-        ("self_attn.o_proj", layer.attention.output.weight),
-        ("post_attention_layernorm", layer.router.norm),
-        ("block_sparse_moe.router.layer", layer.router.logits.weight),
+        ("input_layernorm", norms[0]),
+        ("self_attn.q_proj", query),
+        ("self_attn.k_proj", key),
+        ("self_attn.v_proj", value),
+        ("self_attn.o_proj", output),
+        ("post_attention_layernorm", norms[1]),
+        ("block_sparse_moe.router.layer", router(&model, 2)),
     ] {
         assert!(bytes(&model, matrix.data) == *tensor(name), "{name}");
     }
-    let gate_up =
-        layer.experts.iter().flat_map(|expert| [expert.gate.weight, expert.up.unwrap().weight]);
+    let gate_up = experts.iter().flat_map(|expert| [expert.gate.weight, expert.up.unwrap().weight]);
     let gate_up: Vec<_> = gate_up.flat_map(|matrix| bytes(&model, matrix.data)).collect();
-    let down: Vec<_> =
-        layer.experts.iter().flat_map(|e| bytes(&model, e.down.weight.data)).collect();
+    let down: Vec<_> = experts.iter().flat_map(|e| bytes(&model, e.down.weight.data)).collect();
     assert!(gate_up == *tensor("block_sparse_moe.input_linear"));
     assert!(down == *tensor("block_sparse_moe.output_linear"));
 }
@@ -90,7 +88,7 @@ fn f32_and_f16_tensors_are_read() {
     assert!(all_weights(dir.path()) == all_weights(&tiny()));
 
     configure(dir.path(), json!({"tie_word_embeddings": false}));
-    let head = MoeModel::open(dir.path()).unwrap().head.unwrap();
+    let head = head(&Model::open(dir.path()).unwrap()).unwrap();
     assert_eq!(head.encoding, Encoding::Float(Float::F16));
 }
 
@@ -104,7 +102,7 @@ fn shards_behind_links_are_read() {
     assert!(all_weights(snapshot.path()) == all_weights(&tiny()));
 
     fs::remove_file(blobs.path().join("model-2.safetensors")).unwrap();
-    assert_fails(MoeModel::open(snapshot.path()), &["cannot read", "model-2.safetensors"]);
+    assert_fails(Model::open(snapshot.path()), &["cannot read", "model-2.safetensors"]);
 }
 
 #[test]
@@ -115,7 +113,7 @@ fn an_index_cannot_point_outside_its_folder() {
     fs::copy(tiny().join("config.json"), dir.join("config.json")).unwrap();
     for file in ["../model.safetensors", outer.path().join(WEIGHTS).to_str().unwrap(), "..", ""] {
         fs::write(dir.join(INDEX), json!({"weight_map": {"a": file}}).to_string()).unwrap();
-        assert_fails(MoeModel::open(&dir), &[INDEX, "in its own folder"]);
+        assert_fails(Model::open(&dir), &[INDEX, "in its own folder"]);
     }
 }
 
@@ -140,7 +138,7 @@ fn a_config_that_we_would_run_wrongly_is_refused_by_name() {
     ] {
         let dir = copy_of(&tiny());
         configure(dir.path(), changes);
-        assert_fails(MoeModel::open(dir.path()), &["config.json", phrase]);
+        assert_fails(Model::open(dir.path()), &["config.json", phrase]);
     }
 }
 
@@ -153,14 +151,14 @@ fn weights_that_do_not_match_the_config_are_refused_by_name() {
     ] {
         let dir = copy_of(&tiny());
         configure(dir.path(), changes);
-        assert_fails(MoeModel::open(dir.path()), &[WEIGHTS, phrase]);
+        assert_fails(Model::open(dir.path()), &[WEIGHTS, phrase]);
     }
 
     let dir = copy_of(&tiny());
     let mut stored = load(&tiny().join(WEIGHTS));
     stored.get_mut("model.norm.weight").unwrap().0 = Dtype::I16;
     save(&dir.path().join(WEIGHTS), &stored);
-    assert_fails(MoeModel::open(dir.path()), &["`model.norm.weight`", "I16"]);
+    assert_fails(Model::open(dir.path()), &["`model.norm.weight`", "I16"]);
 }
 
 #[test]
@@ -178,8 +176,8 @@ fn a_truncated_or_foreign_file_is_named() {
         cuts.map(|len| (&whole[..len], "truncated")).into_iter().chain(foreign)
     {
         fs::write(&path, contents).unwrap();
-        assert_fails(MoeModel::open(dir.path()), &[WEIGHTS, phrase]);
+        assert_fails(Model::open(dir.path()), &[WEIGHTS, phrase]);
     }
     fs::remove_file(&path).unwrap();
-    assert_fails(MoeModel::open(dir.path()), &["has neither"]);
+    assert_fails(Model::open(dir.path()), &["has neither"]);
 }

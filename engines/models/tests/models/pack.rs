@@ -11,7 +11,8 @@ use rand_chacha::ChaCha8Rng;
 use safetensors::Dtype;
 use serde_json::json;
 use tempfile::{TempDir, tempdir};
-use titan_checkpoint::{Encoding, Float, MoeModel, NoProgress, Quant, pack, packed};
+use titan_checkpoint::{Encoding, Float, NoProgress, Quant};
+use titan_models::{Model, pack, packed};
 
 use crate::support::*;
 
@@ -26,11 +27,11 @@ fn affine(bits: usize, group: usize) -> Encoding {
 }
 
 fn assert_faithful(source: &Path, pack: &Path) {
-    let model = MoeModel::open(pack).unwrap();
-    assert_eq!(model.architecture, MoeModel::open(source).unwrap().architecture);
+    let model = Model::open(pack).unwrap();
+    assert_eq!(model.settings(), Model::open(source).unwrap().settings());
     let originals = all_weights(source);
-    assert_eq!(model.matrices().count(), originals.len());
-    for (matrix, original) in model.matrices().zip(originals) {
+    assert_eq!(matrices(&model).count(), originals.len());
+    for (matrix, original) in matrices(&model).zip(originals) {
         let restored = weights(&model, matrix);
         let error: f32 = restored.iter().zip(&original).map(|(a, b)| (a - b).powi(2)).sum();
         let relative = (error / original.iter().map(|w| w * w).sum::<f32>()).sqrt();
@@ -41,7 +42,7 @@ fn assert_faithful(source: &Path, pack: &Path) {
         };
         assert!(relative <= allowed, "{matrix:?} is off by {relative}");
     }
-    for expert in model.layers.iter().flat_map(|layer| &layer.experts) {
+    for expert in model.experts().iter().flatten() {
         let ranges = expert.matrices().flat_map(|matrix| matrix.ranges()).collect::<Vec<_>>();
         let ranges: Vec<_> = ranges.into_iter().filter(|range| range.len > 0).collect();
         assert_eq!(ranges[0].offset % 4096, 0);
@@ -54,15 +55,14 @@ fn a_pack_is_a_close_aligned_and_self_contained_copy() {
     for (quant, bits) in [(Quant::Q4, 4), (Quant::Q8, 8)] {
         let dir = pack_of(&tiny(), quant);
         assert_faithful(&tiny(), dir.path());
-        let model = MoeModel::open(dir.path()).unwrap();
-        let layer = &model.layers[1];
-        assert!(model.is_quantised());
-        assert_eq!(model.embedding.encoding, affine(8, 64));
+        let model = Model::open(dir.path()).unwrap();
+        assert!(model.manifest.is_quantised());
+        assert_eq!(embedding(&model).encoding, affine(8, 64));
         assert_eq!(
-            [layer.attention.key.weight.encoding, layer.experts[3].down.weight.encoding],
+            [attention(&model, 1)[1].encoding, model.experts()[1][3].down.weight.encoding],
             [affine(bits, 64); 2]
         );
-        assert_eq!(layer.router.logits.weight.encoding, Encoding::Float(Float::Bf16));
+        assert_eq!(router(&model, 1).encoding, Encoding::Float(Float::Bf16));
 
         let stored = load(&dir.path().join(WEIGHTS));
         let (dtype, shape, _) = &stored["model.layers.1.block_sparse_moe.experts.3.up_proj.weight"];
@@ -137,12 +137,12 @@ fn awkward_shapes_get_smaller_groups_or_stay_as_they_are() {
 
     let dir = pack_of(source.path(), Quant::Q4);
     assert_faithful(source.path(), dir.path());
-    let model = MoeModel::open(dir.path()).unwrap();
-    let layer = &model.layers[0];
-    assert_eq!(model.head.unwrap().encoding, affine(8, 32));
-    assert_eq!(layer.attention.output.weight.encoding, affine(4, 64));
-    assert_eq!(layer.experts[0].gate.weight.encoding, affine(4, 32));
-    assert_eq!(layer.experts[0].down.weight.encoding, Encoding::Float(Float::Bf16));
+    let model = Model::open(dir.path()).unwrap();
+    let ([.., output], expert) = (attention(&model, 0), model.experts()[0][0]);
+    assert_eq!(head(&model).unwrap().encoding, affine(8, 32));
+    assert_eq!(output.encoding, affine(4, 64));
+    assert_eq!(expert.gate.weight.encoding, affine(4, 32));
+    assert_eq!(expert.down.weight.encoding, Encoding::Float(Float::Bf16));
 }
 
 #[test]
@@ -159,7 +159,7 @@ fn unsupported_quantisation_and_later_versions_are_refused() {
             dir.path(),
             json!({"quantization": {"bits": 8, "group_size": 64, module: settings}}),
         );
-        assert_fails(MoeModel::open(dir.path()), &[WEIGHTS, module, phrase]);
+        assert_fails(Model::open(dir.path()), &[WEIGHTS, module, phrase]);
     }
 
     let mut bytes = fs::read(dir.path().join(WEIGHTS)).unwrap();
@@ -167,17 +167,14 @@ fn unsupported_quantisation_and_later_versions_are_refused() {
     let at = bytes.windows(key.len()).position(|window| window == key).unwrap();
     bytes[at + key.len()] = b'9';
     fs::write(dir.path().join(WEIGHTS), bytes).unwrap();
-    assert_fails(MoeModel::open(dir.path()), &[WEIGHTS, "version \"9\""]);
+    assert_fails(Model::open(dir.path()), &[WEIGHTS, "version \"9\""]);
 }
 
 #[test]
 fn only_an_earlier_pack_is_overwritten() {
     let dir = pack_of(&tiny(), Quant::Q4);
     pack(&tiny(), Quant::Q8, dir.path(), &mut NoProgress).unwrap();
-    assert_eq!(
-        MoeModel::open(dir.path()).unwrap().layers[0].attention.key.weight.encoding,
-        affine(8, 64)
-    );
+    assert_eq!(attention(&Model::open(dir.path()).unwrap(), 0)[1].encoding, affine(8, 64));
 
     fs::write(dir.path().join("notes.txt"), "mine").unwrap();
     let original = copy_of(&tiny());

@@ -1,28 +1,22 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tempfile::{TempDir, tempdir};
-use titan_checkpoint::{Encoding, MoeModel, NoProgress, resolve};
+use titan_checkpoint::{Encoding, NoProgress, resolve};
+use titan_models::Model;
 
 use crate::allocation::largest_during;
-use crate::support::assert_fails;
-
-pub const SHARDS: [&str; 2] =
-    ["granite-q4_k_m-00001-of-00002.gguf", "granite-q4_k_m-00002-of-00002.gguf"];
-
-pub fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/gguf").join(name)
-}
+use crate::support::{SHARDS, assert_fails, gguf_fixture, matrices};
 
 fn folder_of(names: &[&str]) -> TempDir {
     let dir = tempdir().unwrap();
     for name in names {
-        fs::copy(fixture(name), dir.path().join(name)).unwrap();
+        fs::copy(gguf_fixture(name), dir.path().join(name)).unwrap();
     }
     dir
 }
@@ -32,13 +26,13 @@ fn find(bytes: &[u8], text: &str) -> usize {
 }
 
 /// Opens OLMoE with `new` written `skip` bytes past the end of the first `mark`.
-fn open_changed(mark: &str, skip: isize, new: &[u8]) -> Result<MoeModel> {
-    let mut bytes = fs::read(fixture("olmoe.gguf")).unwrap();
+fn open_changed(mark: &str, skip: isize, new: &[u8]) -> Result<Model> {
+    let mut bytes = fs::read(gguf_fixture("olmoe.gguf")).unwrap();
     let at = (find(&bytes, mark) + mark.len()).strict_add_signed(skip);
     bytes[at..at + new.len()].copy_from_slice(new);
     let dir = tempdir().unwrap();
     fs::write(dir.path().join("changed.gguf"), bytes).unwrap();
-    MoeModel::open(&dir.path().join("changed.gguf"))
+    Model::open(&dir.path().join("changed.gguf"))
 }
 
 #[test]
@@ -47,20 +41,20 @@ fn a_split_file_opens_from_any_shard_or_its_folder_and_names_a_missing_sibling()
     let files = SHARDS.map(|name| dir.path().join(name));
     for path in [&files[0], &files[1], dir.path()] {
         let path = resolve(path.to_str().unwrap(), &mut NoProgress).unwrap();
-        let model = MoeModel::open(&path).unwrap();
-        assert_eq!(model.files, files);
-        assert!(model.matrices().any(|matrix| matrix.data.file == 1));
+        let model = Model::open(&path).unwrap();
+        assert_eq!(model.manifest.files(), files);
+        assert!(matrices(&model).any(|matrix| matrix.data.file == 1));
     }
 
     for (kept, lost) in [(0, 1), (1, 0)] {
         let dir = folder_of(&[SHARDS[kept]]);
-        assert_fails(MoeModel::open(&dir.path().join(SHARDS[kept])), &[SHARDS[lost], "is missing"]);
+        assert_fails(Model::open(&dir.path().join(SHARDS[kept])), &[SHARDS[lost], "is missing"]);
     }
     let renamed = dir.path().join("renamed.gguf");
     fs::copy(&files[0], &renamed).unwrap();
-    assert_fails(MoeModel::open(&renamed), &["renamed.gguf", "shard 1 of 2"]);
+    assert_fails(Model::open(&renamed), &["renamed.gguf", "shard 1 of 2"]);
     fs::copy(&files[0], &files[1]).unwrap();
-    assert_fails(MoeModel::open(&files[0]), &[SHARDS[1], "shard 1 of 2"]);
+    assert_fails(Model::open(&files[0]), &[SHARDS[1], "shard 1 of 2"]);
 }
 
 #[test]
@@ -111,17 +105,18 @@ fn refusals_name_the_file_and_the_cause() {
     let path = dir.path().join("olmoe.gguf");
     for (len, phrase) in [(100_000, "cut short"), (500, "within its header"), (0, "not a GGUF")] {
         fs::File::options().write(true).open(&path).unwrap().set_len(len).unwrap();
-        assert_fails(MoeModel::open(&path), &["olmoe.gguf", phrase]);
+        assert_fails(Model::open(&path), &["olmoe.gguf", phrase]);
     }
 }
 
 /// Whether the model opens. If it does, it must be all that `Matrix` promises.
 fn opens_soundly(path: &Path) -> bool {
-    let (model, largest) = largest_during(|| MoeModel::open(path));
+    let (model, largest) = largest_during(|| Model::open(path));
     assert!(largest < 2 << 20, "allocated {largest} bytes");
     let Ok(model) = model else { return false };
-    let lens: Vec<_> = model.files.iter().map(|path| path.metadata().unwrap().len()).collect();
-    for matrix in model.matrices() {
+    let lens: Vec<_> =
+        model.manifest.files().iter().map(|path| path.metadata().unwrap().len()).collect();
+    for matrix in matrices(&model) {
         let (block, bytes) = match matrix.encoding {
             Encoding::Float(float) => (1, float.bytes()),
             Encoding::Ggml(kind) => kind.block(),
@@ -142,8 +137,9 @@ fn a_damaged_header_is_refused_or_sound() {
     let (dir, mut rng) = (folder_of(&names), ChaCha8Rng::seed_from_u64(5));
     for name in names {
         let path = dir.path().join(name);
-        let model = MoeModel::open(&path).unwrap();
-        let own = model.matrices().filter(|matrix| model.files[matrix.data.file] == path);
+        let model = Model::open(&path).unwrap();
+        let files = model.manifest.files();
+        let own = matrices(&model).filter(|matrix| files[matrix.data.file] == path);
         let header_len = own.map(|matrix| matrix.data.offset).min().unwrap();
         let header = &fs::read(&path).unwrap()[..header_len as usize];
         let file = fs::File::options().write(true).open(&path).unwrap();

@@ -9,7 +9,9 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 use tempfile::tempdir;
-use titan_checkpoint::{Encoding, MoeModel, NoProgress, Quant, pack};
+use titan_checkpoint::{Encoding, NoProgress, Quant};
+use titan_models::{Model, pack};
+use titan_ops::Attention;
 
 use crate::allocation::largest_during;
 use crate::support::*;
@@ -57,13 +59,15 @@ fn mutate(original: &[u8], rng: &mut ChaCha8Rng) -> Vec<u8> {
 
 /// Whether the model opens. If it does, it must be all that `Matrix` promises.
 fn opens_soundly(dir: &Path) -> bool {
-    let (model, largest) = largest_during(|| MoeModel::open(dir));
+    let (model, largest) = largest_during(|| Model::open(dir));
     assert!(largest < MAX_ALLOCATION, "allocated {largest} bytes");
     let Ok(model) = model else { return false };
-    let rope = &model.architecture.rope;
-    assert!(rope.frequencies.iter().chain([&rope.scale]).all(|value| value.is_finite()));
-    let lens: Vec<_> = model.files.iter().map(|path| path.metadata().unwrap().len()).collect();
-    for matrix in model.matrices() {
+    for Attention { rope, .. } in model.manifest.attention_layers() {
+        assert!(rope.frequencies.iter().chain([&rope.scale]).all(|value| value.is_finite()));
+    }
+    let lens: Vec<_> =
+        model.manifest.files().iter().map(|path| path.metadata().unwrap().len()).collect();
+    for matrix in matrices(&model) {
         let count = matrix.rows * matrix.cols;
         let expected = match matrix.encoding {
             Encoding::Float(float) | Encoding::Transposed(float) => [count * float.bytes(), 0, 0],
