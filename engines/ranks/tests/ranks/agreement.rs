@@ -6,13 +6,14 @@ use std::path::Path;
 use std::thread;
 
 use anyhow::Result;
-use titan_checkpoint::{MoeModel, NoProgress, Progress};
+use titan_checkpoint::{NoProgress, Progress};
+use titan_models::Model;
 use titan_ranks::{Introduction, Terms, fingerprint, introduce};
 
 use crate::{TINY, copy_of_tiny, fixture, job};
 
 fn terms(path: &Path) -> Terms {
-    let (model, kept) = (MoeModel::open(path).unwrap(), tempfile::tempdir().unwrap());
+    let (model, kept) = (Model::open(path).unwrap(), tempfile::tempdir().unwrap());
     Terms {
         build: "1.0".to_owned(),
         quant: "none".to_owned(),
@@ -77,7 +78,7 @@ impl Progress for BytesRead {
 #[test]
 fn a_fingerprint_is_kept_until_one_bit_of_one_expert_changes() {
     let (copy, kept) = (copy_of_tiny(), tempfile::tempdir().unwrap());
-    let model = MoeModel::open(copy.path()).unwrap();
+    let model = Model::open(copy.path()).unwrap();
     let take = || {
         let mut read = BytesRead::default();
         (fingerprint(&model, kept.path(), &mut read).unwrap(), read.0)
@@ -88,8 +89,8 @@ fn a_fingerprint_is_kept_until_one_bit_of_one_expert_changes() {
 
     // File times tick coarsely.
     thread::sleep(std::time::Duration::from_millis(20));
-    let file = File::options().read(true).write(true).open(&model.files[0]).unwrap();
-    let data = model.layers[2].experts[5].down.weight.data;
+    let file = File::options().read(true).write(true).open(&model.manifest.files()[0]).unwrap();
+    let data = model.experts()[2][5].down.weight.data;
     let (at, mut byte) = (data.offset + data.len / 2, [0]);
     file.read_exact_at(&mut byte, at).unwrap();
     file.write_all_at(&[byte[0] ^ 1], at).unwrap();

@@ -1,4 +1,4 @@
-//! A stand-in for MPI, and decoders that use it.
+//! A stand-in for MPI, and runtimes that use it.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,10 +7,14 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use titan_cache::{ExpertShard, Plugins, StandIn};
-use titan_checkpoint::MoeModel;
-use titan_cpu::CpuBackend;
+use titan_checkpoint::NoProgress;
+use titan_cpu::{CpuBackend, CpuSettings};
 use titan_hooks::{Guess, ModelShape, Predictor, Residency, Routing};
-use titan_offload::{Decoder, Link, Options};
+use titan_models::Model;
+use titan_runtime::{Link, Options, Runtime, SequenceId};
+
+/// The sequence that [`runtime`] opens.
+pub const FIRST: SequenceId = SequenceId(0);
 
 /// It buffers nothing, so any order of calls that could deadlock under MPI does so here.
 pub struct Channels {
@@ -79,34 +83,36 @@ impl Predictor for Lookahead {
     }
 }
 
-pub fn decoder(path: &Path, options: Options, predictor: Option<Lookahead>) -> Result<Decoder> {
-    let model = MoeModel::open(path)?;
-    let backend = CpuBackend::new(&model, 1)?;
-    let backend = if options.shard.rank > 0 { backend.following()? } else { backend };
+pub fn runtime(path: &Path, options: Options, predictor: Option<Lookahead>) -> Result<Runtime> {
+    let model = Model::open(path)?;
+    let model = if options.shard.rank > 0 { model.experts_only() } else { model };
+    let backend = Box::new(CpuBackend::new(model.manifest.clone(), CpuSettings::with_threads(1))?);
     let predictor = predictor.map(|it| Box::new(it) as Box<dyn Predictor>);
     let plugins = Plugins { policy: Box::new(StandIn::default()), predictor };
-    Decoder::new(&model, Box::new(backend), plugins, options)
+    let mut runtime = Runtime::new(&model, backend, Some(plugins), &options, &mut NoProgress)?;
+    runtime.open()?;
+    Ok(runtime)
 }
 
 /// Runs `lead` on rank 0. Returns its result, and how each of the others ended.
 pub fn run<T>(
     ranks: usize,
-    load: impl Fn(ExpertShard) -> Decoder + Sync,
-    lead: impl FnOnce(&mut Decoder) -> T,
+    load: impl Fn(ExpertShard) -> Runtime + Sync,
+    lead: impl FnOnce(&mut Runtime) -> T,
 ) -> (T, Vec<Result<()>>) {
     let follow = |mut link: Channels| {
-        let mut decoder = load(link.shard);
-        while decoder.follow(&mut link)? {}
+        let mut runtime = load(link.shard);
+        while runtime.follow(&mut link)? {}
         Ok(())
     };
     thread::scope(|scope| {
         let mut links = links(ranks).into_iter();
         let own = links.next().unwrap();
         let followers: Vec<_> = links.map(|link| scope.spawn(|| follow(link))).collect();
-        let mut decoder = load(own.shard);
-        decoder.lead(Box::new(own)).unwrap();
-        let result = lead(&mut decoder);
-        drop(decoder);
+        let mut runtime = load(own.shard);
+        runtime.lead(Box::new(own)).unwrap();
+        let result = lead(&mut runtime);
+        drop(runtime);
         (result, followers.into_iter().map(|follower| follower.join().unwrap()).collect())
     })
 }
