@@ -19,7 +19,8 @@ impl Runtime {
     pub fn check_length(&self, id: SequenceId, tokens: usize) -> Result<()> {
         self.sequence(id)?;
         self.budget.check_context(tokens)?;
-        let mut load = Load { step: self.load.step, sequences: 0 };
+        // The buffers of earlier steps do not count, since a step frees them if it must.
+        let mut load = self.budget.idle();
         for (other, sequence) in self.open_sequences() {
             load.sequences += match other == id {
                 true => self.sequence_bytes(|level| if level == 0 { tokens } else { 0 }),
@@ -86,9 +87,12 @@ impl Runtime {
             self.trim();
         }
         if check(self).is_err() {
+            // The checkpoints stay if it would be refused even without them.
+            let load = wanted(self);
+            let sequences = load.sequences - self.bytes_of_checkpoints();
+            self.budget.check(&*self.backend, Load { sequences, ..load }, &what)?;
             self.drop_checkpoints();
         }
-        check(self)?;
 
         let load = wanted(self);
         self.load.step = load.step;
@@ -135,6 +139,11 @@ impl Runtime {
 
     pub(crate) fn checkpoint_bytes(&self, len: impl Fn(usize) -> usize + Copy) -> u64 {
         self.budget.checkpoint_bytes(&*self.backend, len) + self.chunking.hidden_bytes(len)
+    }
+
+    fn bytes_of_checkpoints(&self) -> u64 {
+        let copies = self.entries.iter().flatten().filter_map(|entry| entry.checkpoint.as_ref());
+        copies.map(|copy| self.checkpoint_bytes(|level| copy.len_at(level))).sum()
     }
 
     fn drop_checkpoints(&mut self) {
