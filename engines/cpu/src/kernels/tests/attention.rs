@@ -1,3 +1,5 @@
+use titan_checkpoint::Rope;
+
 use super::*;
 
 #[test]
@@ -13,16 +15,12 @@ fn attention_matches_its_formula_however_the_tokens_are_grouped() {
         let sinks = random(rng, if neighbours { heads } else { 0 }, 3.0);
         let [queries, keys, values] =
             [heads, 1, 1].map(|heads| random(rng, TOKENS * heads * size, 1.0));
-        let angles = random(rng, TOKENS * size / 2, 3.0);
-        let turn = |a: &[f32]| {
-            a.iter().map(|a| a.cos()).chain(a.iter().map(|a| a.sin())).collect::<Vec<_>>()
-        };
-        let turns: Vec<f32> = angles.chunks(size / 2).flat_map(turn).collect();
+        let rotation = Rope { frequencies: random(rng, size / 2, 3.0), scale: 1.0, neighbours };
 
         let turned = |x: &[f32], token: usize| -> Vec<f32> {
             let mut turned = x.to_vec();
             for pair in 0..size / 2 {
-                let (sin, cos) = angles[token * size / 2 + pair].sin_cos();
+                let (sin, cos) = (token as f32 * rotation.frequencies[pair]).sin_cos();
                 let (i, j) =
                     if neighbours { (2 * pair, 2 * pair + 1) } else { (pair, pair + size / 2) };
                 (turned[i], turned[j]) = (x[i] * cos - x[j] * sin, x[j] * cos + x[i] * sin);
@@ -46,30 +44,26 @@ fn attention_matches_its_formula_however_the_tokens_are_grouped() {
         }
 
         let run = |isa: Isa, step: usize| {
-            let format = KvFormat { head_size: size, half, neighbours };
-            let (mut history, mut out) = (History::new(format), vec![0.0; queries.len()]);
+            let format = KvFormat { head_size: size, half, window: neighbours.then_some(window) };
+            let (mut cache, mut out) = (HeadCache::new(format), vec![0.0; queries.len()]);
             let mut scratch = vec![f32::NAN; attend_scratch(format, TOKENS)];
-            for (position, out) in Grid::new(&mut out, TOKENS, heads * size).row_bands(step) {
-                history.reserve(position + out.rows());
-                for token in position..position + out.rows() {
-                    history.write(
-                        isa,
-                        token,
-                        [&keys, &values, &turns].map(|it| &it[token * size..][..size]),
-                        &mut scratch,
-                    );
+            let [queries, keys] = [&queries, &keys].map(|all| {
+                let mut all = all.clone();
+                let width = all.len() / TOKENS;
+                for (token, heads) in all.chunks_mut(width).enumerate() {
+                    rope(isa, &rotation, token, heads, size, &mut scratch);
                 }
-                let (stride, turns) = (heads * size, &turns[position * size..]);
-                let queries = Queries {
-                    values: &queries[position * stride..],
-                    stride,
-                    turns,
-                    position,
-                    scale: 0.4,
-                    window,
-                    sinks: &sinks,
-                };
-                attend(isa, queries, &history, out, &mut scratch);
+                all
+            });
+            for (position, out) in Grid::new(&mut out, TOKENS, heads * size).row_bands(step) {
+                cache.reserve(position..position + out.rows());
+                for token in position..position + out.rows() {
+                    let [key, value] = [&keys, &values].map(|it| &it[token * size..][..size]);
+                    cache.write(isa, token, key, value);
+                }
+                let (stride, values) = (heads * size, &queries[position * heads * size..]);
+                let queries = Queries { values, stride, position, scale: 0.4, sinks: &sinks };
+                attend(isa, queries, &cache, out, &mut scratch);
             }
             out
         };

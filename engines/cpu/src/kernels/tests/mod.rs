@@ -2,12 +2,13 @@
 
 mod attention;
 mod gguf;
+mod panels;
 mod reference;
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use titan_checkpoint::Weights;
-use titan_checkpoint::{Activation, Encoding, Float, Ggml, Linear};
+use titan_checkpoint::{Encoding, Float, Ggml, Weights};
+use titan_ops::Activation;
 
 use super::*;
 use crate::grid::Grid;
@@ -15,6 +16,16 @@ use crate::simd::Isa;
 
 fn random(rng: &mut ChaCha8Rng, count: usize, size: f32) -> Vec<f32> {
     (0..count).map(|_| rng.random_range(-size..size)).collect()
+}
+
+fn activations(isa: Isa, inputs: &[Vec<f32>], rounded: bool) -> Vec<Activations> {
+    let mut all = vec![Activations::default(); inputs.len()];
+    for (row, x) in all.iter_mut().zip(inputs) {
+        // What a wider input has left behind must not count.
+        row.fill(isa, x.len() + 32, true, |out| out.fill(f32::INFINITY));
+        row.fill(isa, x.len(), rounded, |out| out.copy_from_slice(x));
+    }
+    all
 }
 
 struct Sample {
@@ -41,10 +52,9 @@ impl Sample {
         }
     }
 
-    fn linear(&self) -> Linear<Weights<'_>> {
+    fn bias(&self) -> Weights<'_> {
         let (encoding, data) = (Encoding::Float(Float::Bf16), &self.bias.0);
-        let bias = Weights { rows: 1, cols: self.rows, encoding, data, scales: &[], biases: &[] };
-        Linear { weight: self.weights(), bias: Some(bias) }
+        Weights { rows: 1, cols: self.rows, encoding, data, scales: &[], biases: &[] }
     }
 
     fn weights(&self) -> Weights<'_> {
@@ -57,20 +67,14 @@ impl Sample {
     }
 
     fn product(&self, isa: Isa, inputs: &[Vec<f32>], band: usize, rounded: bool) -> Vec<f32> {
-        let mut all = vec![Activations::new(self.cols, rounded); inputs.len()];
-        all.iter_mut().zip(inputs).for_each(|(it, x)| it.fill(isa, |out| out.copy_from_slice(x)));
+        let all = activations(isa, inputs, rounded);
         let tokens: Vec<_> = (0..inputs.len()).collect();
         let mut out = vec![0.0; inputs.len() * self.rows];
-        let mut scratch = vec![f32::INFINITY; multiply_scratch(self.cols)];
-        for (first, out) in Grid::new(&mut out, inputs.len(), self.rows).column_bands(band) {
-            multiply(
-                isa,
-                &self.linear(),
-                first,
-                Inputs { all: &all, tokens: &tokens },
-                out,
-                &mut scratch,
-            );
+        let mut scratch = vec![f32::INFINITY; matmul_scratch(self.cols, inputs.len(), true)];
+        for (first_row, out) in Grid::new(&mut out, inputs.len(), self.rows).column_bands(band) {
+            let (weights, layout, bias) = (self.weights(), Layout::Stored, Some(self.bias()));
+            let inputs = Inputs { all: &all, tokens: &tokens };
+            matmul(isa, Matmul { weights, layout, bias, first_row, inputs, out }, &mut scratch);
         }
         out
     }
@@ -183,9 +187,9 @@ fn rows_decode_to_their_values() {
             continue;
         }
         let (mut out, mut scratch) =
-            (vec![0.0; sample.cols], vec![0.0; multiply_scratch(sample.cols)]);
+            (vec![0.0; sample.cols], vec![0.0; matmul_scratch(sample.cols, 1, false)]);
         for (row, expected) in sample.values.chunks(sample.cols).enumerate() {
-            decode_row(&sample.weights(), row, &mut out, &mut scratch);
+            decode_row(Isa::Scalar, &sample.weights(), Layout::Stored, row, &mut out, &mut scratch);
             assert_close(&out, expected, 1e-6, sample.encoding);
         }
     }

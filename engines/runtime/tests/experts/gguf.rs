@@ -1,36 +1,23 @@
 //! Files from llama.cpp's converter and quantiser, against transformers' logits for their sources.
 
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use safetensors::SafeTensors;
-use titan_cache::{Plugins, Pooling, StandIn};
-use titan_checkpoint::{Activation, Encoding, Ggml, MoeModel};
-use titan_cpu::CpuBackend;
-use titan_offload::{Decoder, Options};
+use titan_cache::Pooling;
+use titan_checkpoint::{Encoding, Ggml};
+use titan_models::Model;
+use titan_ops::Activation;
+use titan_runtime::Options;
 
-fn fixtures() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures")
-}
+use crate::support::{self, expected};
 
-fn open(name: &str) -> MoeModel {
-    MoeModel::open(&fixtures().join(format!("gguf/{name}.gguf"))).unwrap()
+fn open(name: &str) -> Model {
+    support::open(&format!("gguf/{name}.gguf"))
 }
 
 /// Our logits for the prompt of the fixture `source`, and transformers'.
-fn logits(model: &MoeModel, source: &str, options: Options) -> [Vec<f32>; 2] {
-    let file = std::fs::read(fixtures().join(source).join("expected.safetensors")).unwrap();
-    let file = SafeTensors::deserialize(&file).unwrap();
-    let ids: Vec<i64> = bytemuck::pod_collect_to_vec(file.tensor("input_ids").unwrap().data());
-
-    let plugins = Plugins { policy: Box::new(StandIn::default()), predictor: None };
-    let backend = Box::new(CpuBackend::new(model, 1).unwrap());
-    let mut decoder = Decoder::new(model, backend, plugins, options).unwrap();
-    let mut ours = Vec::new();
-    for id in ids {
-        decoder.decode(id as u32).unwrap();
-        ours.extend_from_slice(decoder.last_logits().unwrap());
-    }
-    let theirs: Vec<f32> = bytemuck::pod_collect_to_vec(file.tensor("logits").unwrap().data());
+fn logits(model: &Model, source: &str, options: Options) -> [Vec<f32>; 2] {
+    let (ids, theirs) = expected(source);
+    let ours = support::logits(model, &ids, 1, options);
     assert_eq!(ours.len(), theirs.len());
     [ours, theirs]
 }
@@ -50,7 +37,7 @@ fn every_family_matches_transformers() {
     for (name, source, positions) in whole.into_iter().chain(mixtrals) {
         let model = open(name);
         let [ours, theirs] = logits(&model, source, Options::default());
-        let compared = positions.saturating_mul(model.architecture.vocabulary);
+        let compared = positions.saturating_mul(model.shape.vocabulary);
         for (ours, theirs) in ours.iter().zip(theirs).take(compared) {
             assert!((ours - theirs).abs() < 1e-3, "{name}: {ours} is not {theirs}");
         }
@@ -60,9 +47,11 @@ fn every_family_matches_transformers() {
 #[test]
 fn mxfp4_experts_run() {
     let mut model = open("gpt-oss-mxfp4");
-    assert_eq!(model.layers[0].experts[0].down.weight.encoding, Encoding::Ggml(Ggml::Mxfp4));
+    assert_eq!(model.experts()[0][0].down.weight.encoding, Encoding::Ggml(Ggml::Mxfp4));
     // This fixture's limit is not gpt-oss's 7, and a GGUF does not record it.
-    model.architecture.activation = Activation::Clamped { alpha: 1.702, limit: 5.0 };
+    for layer in &mut Arc::make_mut(&mut model.manifest).expert_layers {
+        layer.activation = Activation::Clamped { alpha: 1.702, limit: 5.0 };
+    }
     let error = relative_error(&logits(&model, "gpt-oss-mxfp4", Options::default()));
     assert!(error < 0.02, "{error}");
 }
@@ -70,7 +59,7 @@ fn mxfp4_experts_run() {
 #[test]
 fn split_files_with_experts_of_unequal_size_give_the_same_logits_in_any_cache() {
     let model = open("granite-q4_k_m-00002-of-00002");
-    let size = |layer: usize| model.layers[layer].experts[0].down.weight.data.len;
+    let size = |layer: usize| model.experts()[layer][0].down.weight.data.len;
     assert!(size(0) < size(2));
 
     let resident = logits(&model, "granite-tiny", Options::default());

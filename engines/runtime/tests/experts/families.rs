@@ -1,16 +1,16 @@
 //! Every family and layout against transformers and mlx-lm. `tools/make_fixtures.py` writes them.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use safetensors::SafeTensors;
 use serde_json::Value;
-use tempfile::{TempDir, tempdir};
+use tempfile::tempdir;
 use titan_cache::Pooling;
-use titan_checkpoint::{MoeModel, NoProgress, Quant, pack};
-use titan_offload::Options;
+use titan_checkpoint::{NoProgress, Quant};
+use titan_models::{Model, pack};
+use titan_runtime::Options;
 
-use crate::decoder;
+use crate::support::*;
 
 const BY_TRANSFORMERS: [&str; 12] = [
     "granite-tiny",
@@ -42,42 +42,8 @@ const BY_MLX: [&str; 9] = [
 /// activations of 8 bits, which costs each product about 0.6%.
 const ROUNDING: f32 = 0.04;
 
-fn fixture(name: &str) -> PathBuf {
-    crate::fixture().with_file_name(name)
-}
-
-fn copy_of(name: &str, parent: &Path) -> TempDir {
-    let dir = tempfile::tempdir_in(parent).unwrap();
-    for file in fs::read_dir(fixture(name)).unwrap().map(Result::unwrap) {
-        fs::copy(file.path(), dir.path().join(file.file_name())).unwrap();
-    }
-    dir
-}
-
-/// The prompt, and the reference's logits for it.
-fn expected(name: &str) -> (Vec<u32>, Vec<f32>) {
-    let bytes = fs::read(fixture(name).join("expected.safetensors")).unwrap();
-    let file = SafeTensors::deserialize(&bytes).unwrap();
-    let data = |name| file.tensor(name).unwrap().data();
-    let ids = data("input_ids").as_chunks().0.iter().map(|&id| i64::from_le_bytes(id) as u32);
-    (ids.collect(), bytemuck::pod_collect_to_vec(data("logits")))
-}
-
-/// Feeds `chunk` tokens at a time; one at a time, it decodes.
-fn logits(dir: &Path, ids: &[u32], chunk: usize, options: Options) -> Vec<f32> {
-    let mut decoder = decoder(dir, options).unwrap();
-    let mut all = Vec::new();
-    for tokens in ids.chunks(chunk) {
-        if chunk == 1 { decoder.decode(tokens[0]) } else { decoder.prefill(tokens) }.unwrap();
-        for row in 0..tokens.len() {
-            all.extend(decoder.logits(row..row + 1).unwrap());
-        }
-    }
-    all
-}
-
 fn at_once(dir: &Path, ids: &[u32]) -> Vec<f32> {
-    logits(dir, ids, ids.len(), Options::default())
+    logits(&Model::open(dir).unwrap(), ids, ids.len(), Options::default())
 }
 
 /// The greatest error among the positions, relative to the length of their logits.
@@ -95,7 +61,7 @@ fn relative_error(name: &str, dir: &Path) -> f32 {
 }
 
 fn is_quantised(name: &str) -> bool {
-    MoeModel::open(&fixture(name)).unwrap().is_quantised()
+    open(name).manifest.is_quantised()
 }
 
 #[test]
@@ -103,9 +69,7 @@ fn unquantised_logits_are_those_of_transformers() {
     for name in BY_TRANSFORMERS.into_iter().filter(|name| !is_quantised(name)) {
         let (ids, theirs) = expected(name);
         let ours = at_once(&fixture(name), &ids);
-        assert_eq!(ours.len(), theirs.len());
-        let errors = ours.iter().zip(theirs).map(|(ours, theirs)| (ours - theirs).abs());
-        let worst = errors.max_by(f32::total_cmp).unwrap();
+        let worst = largest_error(&ours, &theirs);
         println!("{name}: greatest error {worst:.1e}");
         assert!(worst < 1e-3, "{name} is off by {worst}");
     }
@@ -128,10 +92,6 @@ fn an_8_bit_pack_stays_close_to_its_source() {
     }
 }
 
-fn bits(logits: &[f32]) -> Vec<u32> {
-    logits.iter().map(|logit| logit.to_bits()).collect()
-}
-
 #[test]
 fn logits_are_identical_at_every_capacity_and_however_the_tokens_are_fed() {
     for name in BY_TRANSFORMERS.into_iter().chain(BY_MLX) {
@@ -145,7 +105,7 @@ fn logits_are_identical_at_every_capacity_and_however_the_tokens_are_fed() {
         ] {
             let capacity = Some(capacity);
             let options = Options { capacity, pooling, direct_io, ..Options::default() };
-            assert!(bits(&logits(&dir, &ids, chunk, options)) == reference, "{name}, {options:?}");
+            assert!(bits(&logits(&open(name), &ids, chunk, options.clone())) == reference, "{name}, {options:?}");
         }
     }
 }
@@ -157,9 +117,9 @@ fn short_prompts_and_those_at_the_edge_of_a_chunk_work() {
         let reference = bits(&at_once(&dir, &ids));
         for (len, row) in (1..=33).zip(reference.chunks(reference.len() / ids.len())) {
             let options = Options { capacity: Some(2), prefill_chunk: 16, ..Options::default() };
-            let mut decoder = decoder(&dir, options).unwrap();
-            ids[..len].chunks(16).for_each(|chunk| decoder.prefill(chunk).unwrap());
-            assert!(bits(decoder.last_logits().unwrap()) == row, "{name}, {len} tokens");
+            let (mut runtime, id) = start(&open(name), options);
+            runtime.prefill(&[(id, &ids[..len])]).unwrap();
+            assert!(bits(runtime.logits(id).unwrap()) == row, "{name}, {len} tokens");
         }
     }
 }
@@ -184,5 +144,5 @@ fn a_transformers_4_config_gives_the_same_logits() {
 fn a_model_on_tmpfs_runs_when_direct_reads_are_asked_for() {
     let (dir, ids) = (copy_of("olmoe-mlx", Path::new("/dev/shm")), expected("olmoe-mlx").0);
     let options = Options { capacity: Some(2), direct_io: true, ..Options::default() };
-    assert!(logits(dir.path(), &ids, 8, options) == at_once(&fixture("olmoe-mlx"), &ids));
+    assert!(logits(&Model::open(dir.path()).unwrap(), &ids, 8, options) == at_once(&fixture("olmoe-mlx"), &ids));
 }

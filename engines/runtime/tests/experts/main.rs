@@ -1,0 +1,14 @@
+//! The runtime on the CPU back end, with native hooks in place of plugins: models with experts, and
+//! what must hold for every family.
+
+mod batches;
+#[allow(unsafe_code)]
+mod counting;
+mod families;
+mod gguf;
+mod memory;
+mod mixed_layers;
+mod reads;
+mod routing;
+mod support;
+mod windows;

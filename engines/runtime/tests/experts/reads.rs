@@ -1,0 +1,32 @@
+use titan_models::Model;
+use titan_runtime::Options;
+
+use crate::support::*;
+
+#[test]
+fn a_prompt_chunk_reads_each_expert_at_most_once_with_only_top_k_slots() {
+    let model = open("granite-tiny");
+    let (mut runtime, id) = start(&model, capacity(2));
+    runtime.prefill(&[(id, &(0..200).map(token).collect::<Vec<_>>())]).unwrap();
+    let (shape, reads) = (model.expert_shape().unwrap(), runtime.stats().reads.count as u32);
+    assert!((shape.layers * 3..=shape.layers * shape.experts).contains(&reads), "{reads}");
+}
+
+#[test]
+fn a_file_cut_short_while_running_gives_an_error_and_never_logits() {
+    for direct_io in [false, true] {
+        let dir = tempfile::tempdir().unwrap();
+        for name in ["config.json", "model.safetensors"] {
+            std::fs::copy(fixture("granite-tiny").join(name), dir.path().join(name)).unwrap();
+        }
+        let model = Model::open(dir.path()).unwrap();
+        let (mut runtime, id) = start(&model, Options { direct_io, ..capacity(2) });
+        runtime.decode(id, 1).unwrap();
+        let file = std::fs::File::options().write(true).open(dir.path().join("model.safetensors"));
+        file.unwrap().set_len(5000).unwrap();
+        let prompt: Vec<_> = (0..50).map(token).collect();
+        let error = runtime.prefill(&[(id, &prompt)]).unwrap_err().to_string();
+        assert!(error.contains("model.safetensors") && error.contains("ends early"), "{error}");
+        assert!(runtime.logits(id).is_err() && runtime.decode(id, 1).is_err());
+    }
+}
