@@ -10,7 +10,7 @@ import shutil
 from pathlib import Path
 
 import torch
-from fixtures import by_mlx, by_transformers, gpt_neox, granite_tiny
+from fixtures import by_mlx, by_transformers, gpt_neox, granite_tiny, mixed_layers
 
 ROOT = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
 WRITERS = {
@@ -18,6 +18,7 @@ WRITERS = {
     **by_transformers.WRITERS,
     **by_mlx.WRITERS,
     **gpt_neox.WRITERS,
+    **mixed_layers.WRITERS,
 }
 
 

@@ -13,7 +13,8 @@ pub struct WorkingMemory {
     /// The longest row of any matrix.
     widest_input: usize,
     has_transposed: bool,
-    largest_head: Option<KvFormat>,
+    /// The distinct ones.
+    kv_formats: Vec<KvFormat>,
 }
 
 impl WorkingMemory {
@@ -39,7 +40,9 @@ impl WorkingMemory {
             floats += layer.rule.top_k * hidden + 2 * expert_width;
             inputs += Activations::bytes(hidden, quantises_inputs);
         }
-        let head_size = manifest.attention_layers().map(|layer| layer.head_size).max();
+        let heads_and_windows: BTreeSet<_> =
+            manifest.attention_layers().map(|layer| (layer.head_size, layer.window)).collect();
+        let format = |(head_size, window)| KvFormat { head_size, half: false, window };
         Self {
             per_token: floats * size_of::<f32>() + inputs,
             per_logit_row: heads.iter().map(|head| head.rows() * size_of::<f32>()).sum(),
@@ -47,11 +50,7 @@ impl WorkingMemory {
             has_transposed: manifest
                 .tensors()
                 .any(|it| matches!(it.encoding, Encoding::Transposed(_))),
-            largest_head: head_size.map(|head_size| KvFormat {
-                head_size,
-                half: false,
-                window: None,
-            }),
+            kv_formats: heads_and_windows.into_iter().map(format).collect(),
         }
     }
 
@@ -59,7 +58,8 @@ impl WorkingMemory {
         if step.tokens == 0 {
             return 0;
         }
-        let attention = self.largest_head.map_or(0, |it| kernels::attend_scratch(it, step.context));
+        let attention = self.kv_formats.iter().map(|&it| kernels::attend_scratch(it, step.context));
+        let attention = attention.max().unwrap_or(0);
         let scratch = kernels::matmul_scratch(self.widest_input, step.tokens, self.has_transposed)
             + attention;
         let scratch = threads * scratch * size_of::<f32>();

@@ -27,7 +27,9 @@ pub struct Queries<'a> {
 
 /// The floats of scratch for attending over this many positions.
 pub fn attend_scratch(format: KvFormat, positions: usize) -> usize {
-    MAX_QUERIES * (format.value_stride() + positions.next_multiple_of(BLOCK))
+    // A tile's scores start with the block in which its first query's window does.
+    let reach = format.window.map_or(positions, |it| positions.min(it + MAX_QUERIES + BLOCK));
+    MAX_QUERIES * (format.value_stride() + reach.next_multiple_of(BLOCK))
 }
 
 /// Fills `out`, [tokens, the KV head's query heads * head size].

@@ -63,7 +63,9 @@ fn step(runtime: &mut Runtime, jobs: &mut [Job], chunk: usize) -> Vec<Feed> {
         runtime.step(&inputs).unwrap();
     }
     for job in jobs {
-        let Some((len, feed)) = job.next(chunk).map(|it| (it.tokens.len(), it.feed)) else { continue };
+        let Some((len, feed)) = job.next(chunk).map(|it| (it.tokens.len(), it.feed)) else {
+            continue;
+        };
         job.fed += len;
         if feed != Feed::Prompt {
             job.logits.push(bits(runtime.logits(job.id).unwrap()));
@@ -91,7 +93,9 @@ fn alone(model: &Model) -> Vec<Vec<Vec<u32>>> {
 /// Every capacity in both kinds of pool.
 fn caches(model: &Model) -> Vec<Options> {
     let Some(shape) = model.expert_shape() else { return vec![Options::default()] };
-    let pools = |slots| [Pooling::Layer, Pooling::Global].map(|pooling| Options { pooling, ..capacity(slots) });
+    let pools = |slots| {
+        [Pooling::Layer, Pooling::Global].map(|pooling| Options { pooling, ..capacity(slots) })
+    };
     (shape.top_k as usize..=shape.experts as usize).flat_map(pools).collect()
 }
 
@@ -196,7 +200,10 @@ fn a_refused_step_changes_nothing_and_a_cancelled_one_spares_the_others() {
         assert!(error.contains(cause), "{error}");
     }
     let cancelled = runtime.score(&[(other, &long)], 8, &mut |_, _| anyhow::bail!("cancelled"));
-    assert_eq!((cancelled.unwrap_err().to_string(), runtime.tokens(other)), ("cancelled".into(), &[][..]));
+    assert_eq!(
+        (cancelled.unwrap_err().to_string(), runtime.tokens(other)),
+        ("cancelled".into(), &[][..])
+    );
 
     let expected = logits(&model, &[text(0, 10), vec![5]].concat(), 1, Options::default());
     assert!(expected.ends_with(runtime.decode(kept, 5).unwrap()));

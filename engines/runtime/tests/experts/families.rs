@@ -105,7 +105,10 @@ fn logits_are_identical_at_every_capacity_and_however_the_tokens_are_fed() {
         ] {
             let capacity = Some(capacity);
             let options = Options { capacity, pooling, direct_io, ..Options::default() };
-            assert!(bits(&logits(&open(name), &ids, chunk, options.clone())) == reference, "{name}, {options:?}");
+            assert!(
+                bits(&logits(&open(name), &ids, chunk, options.clone())) == reference,
+                "{name}, {options:?}"
+            );
         }
     }
 }
@@ -144,5 +147,8 @@ fn a_transformers_4_config_gives_the_same_logits() {
 fn a_model_on_tmpfs_runs_when_direct_reads_are_asked_for() {
     let (dir, ids) = (copy_of("olmoe-mlx", Path::new("/dev/shm")), expected("olmoe-mlx").0);
     let options = Options { capacity: Some(2), direct_io: true, ..Options::default() };
-    assert!(logits(&Model::open(dir.path()).unwrap(), &ids, 8, options) == at_once(&fixture("olmoe-mlx"), &ids));
+    assert!(
+        logits(&Model::open(dir.path()).unwrap(), &ids, 8, options)
+            == at_once(&fixture("olmoe-mlx"), &ids)
+    );
 }

@@ -47,7 +47,9 @@ fn a_truncated_kv_cache_has_to_allocate_its_blocks_again() {
     let mut allocations_from = |len: usize| {
         assert_eq!(runtime.truncate(id, len).unwrap(), len);
         let input = |tokens| Input { sequence: id, tokens, feed: Feed::Prompt };
-        allocations_during(|| tokens[len..].chunks(32).for_each(|it| runtime.step(&[input(it)]).unwrap()))
+        allocations_during(|| {
+            tokens[len..].chunks(32).for_each(|it| runtime.step(&[input(it)]).unwrap())
+        })
     };
     allocations_from(0);
     assert_eq!(allocations_from(639), 0);
@@ -64,7 +66,8 @@ fn the_budget_counts_all_that_steps_allocate() {
         let mapped = runtime.weight_bytes() + runtime.slots() as u64 * runtime.expert_bytes();
         let before = counting::held_bytes();
         runtime.score(&[(id, &text(0, 600))], 256, &mut |_, _| Ok(())).unwrap();
-        let (held, counted) = ((counting::held_bytes() - before) as u64, runtime.peak_memory() - mapped);
+        let (held, counted) =
+            ((counting::held_bytes() - before) as u64, runtime.peak_memory() - mapped);
         println!("{name}: {held} bytes held, {counted} counted");
         assert!(held <= counted && counted < 3 * held, "{name}: {held} held, {counted} counted");
     }
@@ -86,7 +89,8 @@ fn tight(pooling: Pooling) -> Runtime {
 #[test]
 fn slots_pay_for_the_kv_cache_until_none_can_come_back_and_change_no_output() {
     for pooling in [Pooling::Layer, Pooling::Global] {
-        let ((mut roomy, id), mut tight) = (start(&open("granite-tiny"), Options::default()), tight(pooling));
+        let ((mut roomy, id), mut tight) =
+            (start(&open("granite-tiny"), Options::default()), tight(pooling));
         assert_eq!(tight.open().unwrap(), id);
         let first_slots = tight.slots();
         let mut slots_on_the_way = Vec::new();

@@ -23,7 +23,13 @@ impl FamilyConfig for Mixed {
         let layer = |own: &serde_json::Value| {
             let mut json = json.clone();
             json.0.extend(own.as_object().unwrap().clone());
-            let unused = Defaults { experts: 1, top_k: 1, max_positions: 64, rope_theta: 2.0, norm_epsilon: 1.0 };
+            let unused = Defaults {
+                experts: 1,
+                top_k: 1,
+                max_positions: 64,
+                rope_theta: 2.0,
+                norm_epsilon: 1.0,
+            };
             let mut hparams = Hparams::from_json(&json, "intermediate_size", unused)?;
             hparams.attention.window = json.window_or(None)?;
             Ok((hparams, json.flag_or("dense", false)?))
@@ -45,7 +51,13 @@ impl FamilyConfig for Mixed {
             let dense = ["mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"].map(|it| name.join(it));
             let mlp = match is_dense {
                 true => FeedForward::Dense(norm, Mlp::load(load, dense, hidden_size, moe.width)?),
-                false => FeedForward::Experts(SparseMoe::load(load, name, ExpertNames::USUAL, norm, moe)?),
+                false => FeedForward::Experts(SparseMoe::load(
+                    load,
+                    name,
+                    ExpertNames::USUAL,
+                    norm,
+                    moe,
+                )?),
             };
             Ok(Layer { input_layernorm, self_attn, mlp })
         };

@@ -14,11 +14,17 @@ fn rerouted(name: &str, change: RoutingOverride) -> Vec<f32> {
 fn reconfigured(name: &str, key: &str, value: serde_json::Value) -> Vec<f32> {
     let dir = copy_of(name, &std::env::temp_dir());
     let path = dir.path().join("config.json");
-    let mut config: serde_json::Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    let mut config: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
     assert_ne!(config[key], value);
     config[key] = value;
     std::fs::write(path, config.to_string()).unwrap();
-    logits(&titan_models::Model::open(dir.path()).unwrap(), &expected(name).0, 7, Options::default())
+    logits(
+        &titan_models::Model::open(dir.path()).unwrap(),
+        &expected(name).0,
+        7,
+        Options::default(),
+    )
 }
 
 #[test]
@@ -36,7 +42,9 @@ fn changed_picks_and_weights_are_obeyed() {
         weights[weights.len() - 1] = 1.0;
     };
     let found = rerouted("mixtral", Box::new(only_the_best));
-    assert!(largest_error(&found, &reconfigured("mixtral", "num_experts_per_tok", 1.into())) < 1e-5);
+    assert!(
+        largest_error(&found, &reconfigured("mixtral", "num_experts_per_tok", 1.into())) < 1e-5
+    );
     assert!(largest_error(&found, &expected("mixtral").1) > 1e-2);
 }
 

@@ -81,7 +81,13 @@ pub fn load(model: &Model, options: Options) -> Result<Runtime> {
     let predictor = Some(Box::new(Control(Vec::new())) as _);
     let plugins = Plugins { policy: Box::new(StandIn::default()), predictor };
     let backend = Box::new(CpuBackend::new(model.manifest.clone(), CpuSettings::with_threads(2))?);
-    Runtime::new(model, backend, Some(plugins), &Options { strict: true, ..options }, &mut NoProgress)
+    Runtime::new(
+        model,
+        backend,
+        Some(plugins),
+        &Options { strict: true, ..options },
+        &mut NoProgress,
+    )
 }
 
 /// With one empty sequence.

@@ -10,7 +10,7 @@ fn long_context() -> Options {
 }
 
 #[test]
-fn memory_stays_flat_and_decoding_allocates_nothing_for_keys() {
+fn memory_stays_flat_as_a_sequence_grows() {
     let (mut runtime, id) = start(&open("mixtral"), long_context());
     let mut grow_to = |len: usize| {
         while runtime.tokens(id).len() < len {

@@ -33,9 +33,17 @@ fn every_type_decodes_and_multiplies_as_the_gguf_package_has_it() {
             bias: reference::stored(&[0.0; 4], Float::Bf16),
         };
         let products = sample.times(Isa::best(), &units, rows);
-        let (mut decoded, mut scratch) = (vec![0.0; cols], vec![0.0; matmul_scratch(cols, 1, false)]);
+        let (mut decoded, mut scratch) =
+            (vec![0.0; cols], vec![0.0; matmul_scratch(cols, 1, false)]);
         for (row, expected) in sample.values.chunks(cols).enumerate() {
-            decode_row(Isa::Scalar, &sample.weights(), Layout::Stored, row, &mut decoded, &mut scratch);
+            decode_row(
+                Isa::Scalar,
+                &sample.weights(),
+                Layout::Stored,
+                row,
+                &mut decoded,
+                &mut scratch,
+            );
             let tolerance = 1e-5 * expected.iter().fold(0.0, |most, it| it.abs().max(most));
             for (column, expected) in expected.iter().enumerate() {
                 for ours in [decoded[column], products[column * rows + row]] {

@@ -34,7 +34,8 @@ fn products_are_exact_at_every_edge_of_a_panel_a_block_and_a_tile() {
                 (0..cols).map(|col| level(row * cols + col) * input(token, col)).sum()
             };
             let expected: Vec<_> = (0..17 * rows).map(cell).collect();
-            let inputs: Vec<_> = (0..17).map(|at| (0..cols).map(|col| input(at, col)).collect()).collect();
+            let inputs: Vec<_> =
+                (0..17).map(|at| (0..cols).map(|col| input(at, col)).collect()).collect();
             let (all, tokens) = (activations(isa, &inputs, false), Vec::from_iter(0..17));
             for float in [Float::F32, Float::F16, Float::Bf16] {
                 let by_column = (0..rows * cols).map(|at| level(at % rows * cols + at / rows));
@@ -42,12 +43,14 @@ fn products_are_exact_at_every_edge_of_a_panel_a_block_and_a_tile() {
                     (Layout::Panels, Encoding::Float(float), panels(isa, [rows, cols], float)),
                     (Layout::Stored, Encoding::Transposed(float), stored(by_column, float)),
                 ] {
-                    let weights = Weights { rows, cols, encoding: *encoding, data, scales: &[], biases: &[] };
+                    let weights =
+                        Weights { rows, cols, encoding: *encoding, data, scales: &[], biases: &[] };
                     for count in 1..=17 {
                         let mut found = vec![0.0; count * rows];
                         let inputs = Inputs { all: &all, tokens: &tokens[..count] };
                         let (layout, out) = (*layout, Grid::new(&mut found, count, rows));
-                        let matmul = Matmul { weights, layout, bias: None, first_row: 0, inputs, out };
+                        let matmul =
+                            Matmul { weights, layout, bias: None, first_row: 0, inputs, out };
                         threads.matmul([matmul].into_iter());
                         let is_same = found == expected[..count * rows];
                         assert!(is_same, "{isa:?}, {encoding:?}, {count} x {cols} x {rows}");
