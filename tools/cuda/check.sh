@@ -17,12 +17,12 @@ with_cuda() (
     cargo "$@" "${flags[@]}" --release --locked --workspace --features titan-host/cuda
 )
 
-with_cuda build --bin titan-host --test bytes
+with_cuda build --bin titan-host --test cuda
 rm -rf "$results"
 mkdir -p "$results"
 
 "$host" selftest | tee "$results/selftest.txt"
-with_cuda test --test bytes cuda::models | tee "$results/parity.txt"
+with_cuda test --test cuda -- models:: windows:: | tee "$results/parity.txt"
 grep --quiet 'ok\. [1-9]' "$results/parity.txt"
 
 (($#)) || set -- --model hnet=random:hnet_2stage_XL --model hnet_serial=random:hnet_2stage_XL \

@@ -14,7 +14,7 @@ ln -sf "$CUDA_HOME/lib/stubs/libcuda.so" "$work/libcuda.so.1"
 export LD_LIBRARY_PATH=$work:$CUDA_HOME/lib
 
 # Only these packages differ from the plain build, and here they need not be fast.
-for package in candle-core candle-kernels cudarc titan-bytes titan-host; do
+for package in candle-core candle-kernels cudarc titan-cuda titan-backends titan-host; do
   TITAN_CARGO_FLAGS+=" --config profile.release.package.$package.opt-level=0"
 done
 export TITAN_CARGO_FLAGS
@@ -44,10 +44,10 @@ expect_no_gpu() {
 }
 
 nvcc --fatbin --generate-code 'arch=compute_80,code=[sm_80,sm_90]' --Werror all-warnings \
-  --ptxas-options --warn-on-spills engines/bytes/kernels/all.cu -o "$work/kernels.fatbin"
+  --ptxas-options --warn-on-spills engines/cuda/kernels/all.cu -o "$work/kernels.fatbin"
 
 cc -shared -fPIC -O2 -fno-strict-aliasing -Wall -Werror -Wno-unknown-pragmas \
-  -isystem "$CUDA_HOME/include" engines/bytes/tests/emulator/{emulator,driver}.c -lm -o "$work/driver.so"
+  -isystem "$CUDA_HOME/include" engines/cuda/tests/emulator/{emulator,driver}.c -lm -o "$work/driver.so"
 # The emulator runs one launch at a time.
 LD_PRELOAD=$work/driver.so RUST_TEST_THREADS=1 tools/cuda/check.sh \
   --model hnet=tests/fixtures/hnet-2stage --model bolmo=tests/fixtures/bolmo \
@@ -62,5 +62,5 @@ expect_no_gpu bench --engine cuda --model tests/fixtures/hnet-1stage --out "$wor
 expect_no_gpu selftest
 
 read -ra flags <<<"$TITAN_CARGO_FLAGS"
-cargo clippy "${flags[@]}" --release --locked --workspace --test bytes \
+cargo clippy "${flags[@]}" --release --locked --workspace --test cuda \
   --features titan-host/cuda -- -D warnings

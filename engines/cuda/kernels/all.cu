@@ -1,8 +1,8 @@
 // Every kernel, as one module. They keep to what is both CUDA and C, so that the tests can run
 // them on the host with only a C compiler (tests/emulator).
 //
-// A kernel takes one struct, which src/cuda mirrors. The rows of a batch travel in it, so nothing
-// is uploaded before a launch.
+// A kernel takes one struct, which src/ mirrors. The spans of a batch and the addresses of their
+// states travel in it, so nothing is uploaded before a launch.
 
 #ifdef __CUDACC__
 #include <cuda_bf16.h>

@@ -1,4 +1,4 @@
-// Causal attention over each row's own cache, with the norms and rotation of q and k.
+// Causal attention over each sequence's own cache, with the norms and rotation of q and k.
 
 #define MAX_HEAD 256
 
@@ -12,9 +12,8 @@ typedef struct {
   int phases, heads, head_size;
   int stride;  // of a head in the cache: a multiple of 4, with zeros after `head_size`
   int pairs, window;
-  float rope_scale;
-  Span spans[MAX_SPANS];
-  void *caches[MAX_SPANS];  // [position, key or value, head, stride]
+  float rope_scale, scale;
+  Span spans[MAX_SPANS];  // a state is a ring of [slot, key or value, head, stride]
 } Attention;
 
 // Element i of a head of q or k, whose whole projection is x.
@@ -31,6 +30,11 @@ HELPER float rotated(const Attention *a, const Norm *norm, Moments moments, cons
   return (own * cosine + (i < a->pairs ? -other : other) * sine) * a->rope_scale;
 }
 
+// The slot that is `ahead` of another, by less than one turn of the ring.
+HELPER int ring_slot(Span span, int slot, int ahead) {
+  return slot + ahead < span.capacity ? slot + ahead : slot + ahead - span.capacity;
+}
+
 // Takes the keys THREADS at a time, with a running softmax: one thread scores each, and then
 // groups of threads weigh the values. Grid: positions of the longest span, heads, spans.
 HELPER void attention(const Attention *a, const int type) {
@@ -39,7 +43,7 @@ HELPER void attention(const Attention *a, const int type) {
   __shared__ Moments moments[2];
   Span span = a->spans[blockIdx.z];
   if ((int)blockIdx.x >= span.len) return;
-  void *cache = a->caches[blockIdx.z];
+  void *cache = span.state;
   int thread = threadIdx.x, lane = thread % WARP, warp = thread / WARP, head = blockIdx.y;
   int position = span.position + blockIdx.x, width = a->heads * a->head_size;
   const float *q = a->projected + (size_t)(span.start + blockIdx.x) * 3 * width;
@@ -56,13 +60,13 @@ HELPER void attention(const Attention *a, const int type) {
   if (thread < a->stride && a->phases & STORE) {
     float k = rotated(a, &a->norms[1], moments[1], q + width, head, thread, position);
     float v = thread < a->head_size ? q[2 * width + head * a->head_size + thread] : 0.0f;
-    store(cache, position * step + keys + thread, type, k);
-    store(cache, position * step + values + thread, type, v);
+    store(cache, position % span.capacity * step + keys + thread, type, k);
+    store(cache, position % span.capacity * step + values + thread, type, v);
   }
   if (!(a->phases & ATTEND)) return;
   if (thread < a->stride) {
     float element = rotated(a, &a->norms[0], moments[0], q, head, thread, position);
-    ((float *)query)[thread] = element / sqrtf((float)a->head_size);
+    ((float *)query)[thread] = element * a->scale;
   }
   __syncthreads();
 
@@ -71,13 +75,13 @@ HELPER void attention(const Attention *a, const int type) {
   float maximum = -INFINITY, total = 0.0f;
   float4 mix = make_float4(0.0f, 0.0f, 0.0f, 0.0f);
   for (int first = max(position - (a->window - 1), 0); first <= position; first += THREADS) {
-    int count = min(position + 1 - first, THREADS);
+    int count = min(position + 1 - first, THREADS), slot = first % span.capacity;
     float score = -INFINITY;
     if (thread < count) {
       score = 0.0f;
 #pragma unroll 8
       for (int i = 0; i < quads; i++) {
-        uint4 key = load_packed(cache, (first + thread) * step + keys + 4 * i, type);
+        uint4 key = load_packed(cache, ring_slot(span, slot, thread) * step + keys + 4 * i, type);
         score = add_dot(score, unpack(key, type), query[i]);
       }
     }
@@ -97,7 +101,8 @@ HELPER void attention(const Attention *a, const int type) {
     if (group >= groups) continue;
 #pragma unroll 8
     for (int i = group; i < count; i += groups) {
-      float4 v = unpack(load_packed(cache, (first + i) * step + values + 4 * quad, type), type);
+      size_t index = ring_slot(span, slot, i) * step + values + 4 * quad;
+      float4 v = unpack(load_packed(cache, index, type), type);
       float w = weights[i];
       mix = make_float4(mix.x + w * v.x, mix.y + w * v.y, mix.z + w * v.z, mix.w + w * v.w);
       total += w;

@@ -7,9 +7,11 @@
 
 enum { F32, F16, BF16 };
 
-// Consecutive positions of one row: `len` activations from `start` on, after `position` others.
+// Consecutive positions of one sequence: `len` activations from `start` on, after `position` others.
 typedef struct {
-  int row, start, len, position;
+  void *state;  // the sequence's own, in this layer
+  int start, len, position;
+  int capacity;  // for attention: how many positions the state has room for
 } Span;
 
 // Four neighbouring elements as they were loaded. Those of 16 bits fill only x and y.

@@ -8,7 +8,7 @@
 typedef struct {
   const float *projected;
   const float *conv_weight, *conv_bias, *dt_bias, *decay, *skip;
-  float *window, *state, *out;
+  float *out;
   unsigned *finished;  // for each span, how many of its heads have; zero between launches
   int heads, state_size, taps;
   Span spans[MAX_SPANS];
@@ -21,14 +21,15 @@ HELPER const float *mamba_row(const Mamba *a, Span span, int t) {
   return a->projected + (size_t)(span.start + t) * width;
 }
 
+// A state starts with the window of the convolution's latest inputs. The heads' memories follow.
 HELPER float *mamba_window(const Mamba *a, Span span, int slot) {
-  return a->window + ((size_t)span.row * (a->taps - 1) + slot) * mamba_channels(a);
+  return (float *)span.state + (size_t)slot * mamba_channels(a);
 }
 
 // A channel's input at step t of the span. Negative steps are in the window.
 HELPER float conv_input(const Mamba *a, Span span, int t, int channel) {
   if (t >= 0) return mamba_row(a, span, t)[a->heads * MAMBA_HEAD + channel];
-  return span.position == 0 ? 0.0f : mamba_window(a, span, a->taps - 1 + t)[channel];
+  return mamba_window(a, span, a->taps - 1 + t)[channel];
 }
 
 // In place: each slot is filled from a later one.
@@ -52,12 +53,12 @@ KERNEL(mamba, Mamba, THREADS) {
   int own_channels = MAMBA_HEAD + 2 * size;
   float decay = a.decay[head], skip = a.skip[head];
 
-  float *stored = a.state + ((size_t)span.row * a.heads + head) * size * MAMBA_HEAD + element;
+  float *stored = mamba_window(&a, span, a.taps - 1) + (size_t)head * size * MAMBA_HEAD + element;
   float state[MAX_STATE / MAMBA_GROUPS];
 #pragma unroll
   for (int i = 0; i < MAX_STATE / MAMBA_GROUPS; i++) {
     int n = i * MAMBA_GROUPS + group;
-    state[i] = n < size && span.position > 0 ? stored[n * MAMBA_HEAD] : 0.0f;
+    state[i] = n < size ? stored[n * MAMBA_HEAD] : 0.0f;
   }
 
   for (int first = 0; first < span.len; first += MAMBA_STEPS) {

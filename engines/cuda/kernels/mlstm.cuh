@@ -7,7 +7,7 @@
 
 typedef struct {
   const float *projected, *input_bias, *forget_bias, *norm_weight;
-  float *state, *out;
+  float *out;
   int heads, key_size, value_size;
   int groups;  // of value_size threads, which share out the keys
   float gate_cap, epsilon;
@@ -45,18 +45,18 @@ KERNEL(mlstm, Mlstm, MLSTM_THREADS) {
   int head = blockIdx.x, keys = a.key_size, values = a.value_size, thread = threadIdx.x;
   int value = thread % values, group = thread / values;
   int own_keys = group < a.groups ? (keys - group + a.groups - 1) / a.groups : 0;
-  int is_fresh = span.position == 0, width = 2 * a.heads * (keys + values + 1);
+  int width = 2 * a.heads * (keys + values + 1);
   float scale = 1.0f / sqrtf((float)keys);
 
-  float *stored = a.state + ((size_t)span.row * a.heads + head) * (keys * values + keys + 1);
+  float *stored = (float *)span.state + (size_t)head * (keys * values + keys + 1);
   float *stored_n = stored + keys * values, *stored_m = stored_n + keys;
-  float c[THREAD_KEYS], m = is_fresh ? 0.0f : *stored_m;
+  float c[THREAD_KEYS], m = *stored_m;
 #pragma unroll
   for (int i = 0; i < THREAD_KEYS; i++) {
-    c[i] = i < own_keys && !is_fresh ? stored[i * a.groups * values + thread] : 0.0f;
+    c[i] = i < own_keys ? stored[i * a.groups * values + thread] : 0.0f;
   }
   if (thread < WARP) {
-    for (int i = thread; i < keys; i += WARP) n[i] = is_fresh ? 0.0f : stored_n[i];
+    for (int i = thread; i < keys; i += WARP) n[i] = stored_n[i];
   }
 
   for (int t = 0; t < span.len; t++) {

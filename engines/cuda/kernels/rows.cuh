@@ -30,29 +30,27 @@ KERNEL(gather, Gather, THREADS) {
 
 typedef struct {
   const float *projected;  // [q, k]
-  float *previous, *out;
+  float *out;
   int width;
   Span spans[MAX_SPANS];
 } Cosines;
 
-// Of each position's k with the q before it, by one warp.
+// Of each position's k with the q before it, by one warp. A state is the latest q.
 // Grid: positions of the longest span, spans.
 KERNEL(cosines, Cosines, WARP) {
   Span span = a.spans[blockIdx.y];
   int t = blockIdx.x;
   if (t >= span.len) return;
   const float *k = a.projected + ((size_t)(span.start + t) * 2 + 1) * a.width;
-  float *previous = a.previous + (size_t)span.row * a.width;
+  float *previous = (float *)span.state;
   const float *q = t == 0 ? previous : k - 3 * a.width;
 
   float qk = 0.0f, qq = 0.0f, kk = 0.0f;
-  if (span.position + t > 0) {
 #pragma unroll 16
-    for (int i = threadIdx.x; i < a.width; i += WARP) {
-      qk = fmaf(q[i], k[i], qk);
-      qq = fmaf(q[i], q[i], qq);
-      kk = fmaf(k[i], k[i], kk);
-    }
+  for (int i = threadIdx.x; i < a.width; i += WARP) {
+    qk = fmaf(q[i], k[i], qk);
+    qq = fmaf(q[i], q[i], qq);
+    kk = fmaf(k[i], k[i], kk);
   }
   float lengths = fmaxf(sqrtf(warp_sum(qq)), 1e-12f) * fmaxf(sqrtf(warp_sum(kk)), 1e-12f);
   float cosine = warp_sum(qk) / lengths;
@@ -67,9 +65,8 @@ KERNEL(cosines, Cosines, WARP) {
 
 // One position of `spread`.
 typedef struct {
-  int row;
-  int is_fresh;  // whether it is its row's first
-  int chunk;     // negative where there is no boundary
+  float *held;  // its sequence's state
+  int chunk;    // negative where there is no boundary
   float weight;
 } Blend;
 
@@ -77,19 +74,19 @@ typedef struct {
 
 typedef struct {
   const float *chunks;
-  float *held, *out;
+  float *out;
   int count, width, chunk_width;
   Blend blends[MAX_BLENDS];
 } Spread;
 
-// held = c·y + (1 − c)·held at each boundary. The block at a row's first position here runs all
-// of that row's. Grid: positions, tiles of columns.
+// held = c·y + (1 − c)·held at each boundary. The block at a sequence's first position here runs
+// all of that sequence's. Grid: positions, tiles of columns.
 KERNEL(spread, Spread, THREADS) {
-  int first = blockIdx.x, row = a.blends[first].row, col = blockIdx.y * THREADS + threadIdx.x;
-  if (col >= a.width || (first > 0 && a.blends[first - 1].row == row)) return;
-  float *stored = a.held + (size_t)row * a.width + col;
-  float held = a.blends[first].is_fresh ? 0.0f : *stored;
-  for (int t = first; t < a.count && a.blends[t].row == row; t++) {
+  int first = blockIdx.x, col = blockIdx.y * THREADS + threadIdx.x;
+  float *stored = a.blends[first].held;
+  if (col >= a.width || (first > 0 && a.blends[first - 1].held == stored)) return;
+  float held = stored[col];
+  for (int t = first; t < a.count && a.blends[t].held == stored; t++) {
     Blend blend = a.blends[t];
     if (blend.chunk >= 0) {
       float y = a.chunks[(size_t)blend.chunk * a.chunk_width + col];
@@ -97,5 +94,5 @@ KERNEL(spread, Spread, THREADS) {
     }
     a.out[(size_t)t * a.width + col] = held;
   }
-  *stored = held;
+  stored[col] = held;
 }

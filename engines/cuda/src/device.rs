@@ -1,11 +1,10 @@
 //! The real GPU, through the driver API and cuBLAS.
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::cuda::cudarc::cublas::{self, CudaBlas};
@@ -16,7 +15,7 @@ use candle_core::cuda::cudarc::driver::{
 use candle_core::{DType, Device, Storage, Tensor};
 use half::{bf16, f16};
 
-use super::{Driver, Gemm, Launch};
+use crate::driver::{Driver, Gemm, Launch};
 
 /// From `build.rs`. The driver compiles it for whichever GPU there is, and caches that.
 const PTX: &str = include_str!(concat!(env!("OUT_DIR"), "/kernels.ptx"));
@@ -30,7 +29,7 @@ struct Gpu {
     stream: Arc<CudaStream>,
     blas: Arc<CudaBlas>,
     module: Arc<CudaModule>,
-    kernels: RefCell<HashMap<&'static str, CudaFunction>>,
+    kernels: Mutex<HashMap<&'static str, CudaFunction>>,
 }
 
 /// Whether there is a GPU. Unlike [`open`], it takes none of the GPU's memory.
@@ -58,7 +57,7 @@ pub fn open() -> Result<Box<dyn Driver>> {
     let (stream, blas) = (cuda.cuda_stream(), cuda.cublas_handle());
     let module = (stream.context().load_module(PTX.into()))
         .context("cannot load the kernels; the NVIDIA driver may be older than the toolkit")?;
-    let gpu = Gpu { device, name, stream, blas, module, kernels: RefCell::default() };
+    let gpu = Gpu { device, name, stream, blas, module, kernels: Mutex::default() };
     gpu.keep_freed_memory()?;
     Ok(Box::new(gpu))
 }
@@ -127,7 +126,8 @@ impl Driver for Gpu {
 
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
         self.stream.context().bind_to_thread()?;
-        let kernel = match self.kernels.borrow_mut().entry(launch.kernel) {
+        let mut kernels = self.kernels.lock().unwrap_or_else(PoisonError::into_inner);
+        let kernel = match kernels.entry(launch.kernel) {
             Entry::Occupied(entry) => entry.get().cu_function(),
             Entry::Vacant(entry) => {
                 entry.insert(self.module.load_function(launch.kernel)?).cu_function()

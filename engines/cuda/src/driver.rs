@@ -2,20 +2,21 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use candle_core::{DType, Device, Tensor};
-
-use crate::OutOfMemory;
-use crate::ops::{Norm, Plan, Span};
+use candle_core::{DType, Device, Tensor, WithDType};
+use titan_ops::{Demand, OutOfMemory};
 
 // As in `kernels/common.cuh`.
 pub const WARP: usize = 32;
 pub const THREADS: usize = 256;
-pub const MAX_SPANS: usize = 32;
+
+/// CUDA's limit on a kernel's arguments.
+const MAX_ARGUMENT_BYTES: usize = 4096;
 
 /// One device with one stream: work runs in the order that it is given.
-pub trait Driver: Send {
+pub trait Driver: Send + Sync {
     fn device(&self) -> &Device;
 
     fn name(&self) -> String;
@@ -59,7 +60,8 @@ pub struct Gemm {
 }
 
 /// A driver that gives addresses only of tensors that have the shape a kernel will assume.
-pub struct Checked(pub Box<dyn Driver>);
+#[derive(Clone)]
+pub struct Checked(pub Arc<dyn Driver>);
 
 impl Checked {
     pub fn empty(&self, shape: &[usize], dtype: DType) -> Result<Tensor> {
@@ -67,12 +69,35 @@ impl Checked {
         self.allocated(self.0.empty(shape, dtype), bytes as u64)
     }
 
+    pub fn zeros(&self, len: usize, dtype: DType) -> Result<Tensor> {
+        let bytes = len * dtype.size_in_bytes();
+        self.allocated(Tensor::zeros(len, dtype, self.0.device()), bytes as u64)
+    }
+
+    pub fn upload<T: WithDType>(&self, values: &[T], shape: &[usize]) -> Result<Tensor> {
+        let tensor = Tensor::from_slice(values, shape, self.0.device());
+        self.allocated(tensor, size_of_val(values) as u64)
+    }
+
+    /// The rows of each part in turn, in new memory. The parts differ only in their rows.
+    pub fn concat(&self, parts: &[&Tensor]) -> Result<Tensor> {
+        let mut shape = parts[0].dims().to_vec();
+        shape[0] = parts.iter().map(|part| part.dims()[0]).sum();
+        let (whole, mut row) = (self.empty(&shape, parts[0].dtype())?, 0);
+        for part in parts {
+            whole.slice_set(part, 0, row)?;
+            row += part.dims()[0];
+        }
+        Ok(whole)
+    }
+
     /// Tells a full device from other failures.
-    pub fn allocated(&self, tensor: candle_core::Result<Tensor>, needed: u64) -> Result<Tensor> {
+    fn allocated(&self, tensor: candle_core::Result<Tensor>, needed: u64) -> Result<Tensor> {
         tensor.map_err(|error| match error.to_string().contains("OUT_OF_MEMORY") {
             true => {
                 let available = self.0.free_memory().unwrap_or(0);
-                OutOfMemory { what: "a tensor on the GPU".into(), needed, available }.into()
+                let what = Demand::Other("a tensor on the GPU".into());
+                OutOfMemory { what, needed, available }.into()
             }
             false => error.into(),
         })
@@ -91,25 +116,12 @@ impl Checked {
             tensor.dtype(),
             tensor.dims()
         );
-        // A convolution of one tap has no window.
-        if len == 0 { Ok(0) } else { self.address(tensor) }
+        self.address(tensor)
     }
 
     /// Null for none.
     pub fn optional(&self, tensor: Option<&Tensor>, len: usize) -> Result<u64> {
         tensor.map_or(Ok(0), |tensor| self.floats(tensor, len))
-    }
-
-    /// Of `len` values for each row, the plan's among them.
-    pub fn state(&self, tensor: &Tensor, len: usize, plan: &Plan) -> Result<u64> {
-        let rows = tensor.dim(0)?;
-        ensure!(plan.spans.iter().all(|span| span.row < rows), "a row has no state");
-        self.floats(tensor, rows * len)
-    }
-
-    pub fn norm(&self, norm: &Norm, width: usize) -> Result<NormArguments> {
-        let (weight, bias) = (self.floats(&norm.weight, width)?, norm.bias.as_ref());
-        Ok(NormArguments { weight, bias: self.optional(bias, width)?, epsilon: norm.epsilon })
     }
 
     /// `arguments` mirrors the kernel's struct, with addresses from the methods above.
@@ -120,6 +132,7 @@ impl Checked {
         threads: usize,
         arguments: &A,
     ) -> Result<()> {
+        const { assert!(size_of::<A>() <= MAX_ARGUMENT_BYTES) };
         if grid.contains(&0) {
             return Ok(());
         }
@@ -154,27 +167,4 @@ pub fn type_code(dtype: DType) -> i32 {
         DType::BF16 => 2,
         _ => unreachable!("the kernels take floats of 16 and 32 bits"),
     }
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Default)]
-pub struct NormArguments {
-    weight: u64,
-    bias: u64,
-    epsilon: f32,
-}
-
-/// Row, start, length and position of each span of one launch.
-pub type Spans = [[i32; 4]; MAX_SPANS];
-
-pub fn pack(spans: &[Span]) -> Spans {
-    let mut packed = [[0; 4]; MAX_SPANS];
-    for (packed, span) in packed.iter_mut().zip(spans) {
-        *packed = [span.row, span.start, span.len, span.position].map(|size| size as i32);
-    }
-    packed
-}
-
-pub fn longest(spans: &[Span]) -> usize {
-    spans.iter().map(|span| span.len).max().unwrap_or(0)
 }

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use candle_core::{DType, Tensor};
+use titan_ops::{Input, Linear, Norm};
 
-use super::driver::{Checked, NormArguments, THREADS, type_code};
-use super::matrix::Matrix;
-use crate::ops::{Input, Linear, Norm};
+use crate::driver::{Checked, THREADS, type_code};
+use crate::weights::{Matrix, NormArguments, Weights};
 
-/// Up to here a product is one launch of our own kernel. More positions go to cuBLAS.
+/// Up to here a matmul is one launch of our own kernel. More positions go to cuBLAS.
 const MAX_FUSED_POSITIONS: usize = 32;
 const TILE_POSITIONS: usize = 4;
 const TILE_ROWS: usize = 16;
@@ -32,24 +32,25 @@ struct LinearArguments {
 
 pub fn linear(
     gpu: &Checked,
+    weights: &Weights,
     x: &Tensor,
-    input: Input<'_>,
-    linear: &Linear<Matrix>,
+    input: Input,
+    linear: Linear,
     residual: Option<&Tensor>,
 ) -> Result<Tensor> {
-    let (weight, cols) = (&linear.weight.padded, linear.weight.cols);
+    let &Matrix { padded: ref weight, cols } = weights.matrix(linear.weight);
     let ((rows, stride), dtype, positions) = (weight.dims2()?, weight.dtype(), x.dim(0)?);
     let (input, width, norm) = match input {
         Input::Plain => (0, cols, NormArguments::default()),
-        Input::Normed(norm) => (1, cols, gpu.norm(norm, cols)?),
-        Input::Gated => (2, 2 * cols, NormArguments::default()),
+        Input::Normed(norm) => (1, cols, weights.norm(gpu, norm, cols)?),
+        Input::SwiGlu => (2, 2 * cols, NormArguments::default()),
         Input::Gelu => (3, cols, NormArguments::default()),
     };
     let out = gpu.empty(&[positions, rows], DType::F32)?;
     let mut arguments = LinearArguments {
         x: gpu.floats(x, positions * width)?,
         weight: gpu.address(weight)?,
-        bias: gpu.optional(linear.bias.as_ref(), rows)?,
+        bias: gpu.optional(linear.bias.map(|id| weights.vector(id)), rows)?,
         residual: gpu.optional(residual, positions * rows)?,
         out: gpu.address(&out)?,
         high: 0,
@@ -92,8 +93,9 @@ struct NormaliseArguments {
 
 pub fn normalise(
     gpu: &Checked,
+    weights: &Weights,
     x: &Tensor,
-    norm: &Norm,
+    norm: Norm,
     residual: Option<&Tensor>,
 ) -> Result<Tensor> {
     let (positions, width) = x.dims2()?;
@@ -102,7 +104,7 @@ pub fn normalise(
         x: gpu.floats(x, positions * width)?,
         residual: gpu.optional(residual, positions * width)?,
         out: gpu.address(&out)?,
-        norm: gpu.norm(norm, width)?,
+        norm: weights.norm(gpu, norm, width)?,
         width: width as i32,
     };
     gpu.launch("normalise", [positions, 1, 1], THREADS, &arguments)?;

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::Driver;
+use crate::driver::Driver;
 
 const NOT_BUILT: &str =
     "the cuda engine is not in this build; use --engine cpu, or build with --features cuda";

@@ -2,9 +2,11 @@
 
 use anyhow::{Result, ensure};
 use candle_core::{DType, Tensor};
+use titan_ops::{Mamba, Mlstm, Plan, State};
 
-use super::driver::{Checked, MAX_SPANS, Spans, THREADS, WARP, pack};
-use crate::ops::{Mamba, Mlstm, Plan};
+use crate::driver::{Checked, THREADS, WARP};
+use crate::spans::{self, MAX_SPANS, Spans};
+use crate::weights::Weights;
 
 const MAX_STATE: usize = 256;
 const MLSTM_THREADS: usize = 512;
@@ -19,8 +21,6 @@ struct MambaArguments {
     dt_bias: u64,
     decay: u64,
     skip: u64,
-    window: u64,
-    state: u64,
     out: u64,
     finished: u64,
     heads: i32,
@@ -31,9 +31,11 @@ struct MambaArguments {
 
 pub fn mamba(
     gpu: &Checked,
+    weights: &Weights,
     projected: &Tensor,
     layer: &Mamba,
-    [window, state, finished]: [&Tensor; 3],
+    finished: &Tensor,
+    states: &[State],
     plan: &Plan,
 ) -> Result<Tensor> {
     let &Mamba { heads, state_size, taps, .. } = layer;
@@ -41,26 +43,24 @@ pub fn mamba(
         state_size <= MAX_STATE,
         "the CUDA engine takes a d_state of up to {MAX_STATE}, not {state_size}"
     );
-    let (positions, channels) = (plan.positions(), layer.channels());
+    let (positions, channels) = (plan.rows(), layer.channels());
     let out = gpu.empty(&[positions, layer.inner()], DType::F32)?;
     let mut arguments = MambaArguments {
         projected: gpu.floats(projected, positions * (layer.inner() + channels + heads))?,
-        conv_weight: gpu.floats(&layer.conv_weight, taps * channels)?,
-        conv_bias: gpu.floats(&layer.conv_bias, channels)?,
-        dt_bias: gpu.floats(&layer.dt_bias, heads)?,
-        decay: gpu.floats(&layer.a, heads)?,
-        skip: gpu.floats(&layer.d, heads)?,
-        window: gpu.state(window, layer.window_len(), plan)?,
-        state: gpu.state(state, layer.state_len(), plan)?,
+        conv_weight: gpu.floats(weights.vector(layer.conv_weight), taps * channels)?,
+        conv_bias: gpu.floats(weights.vector(layer.conv_bias), channels)?,
+        dt_bias: gpu.floats(weights.vector(layer.dt_bias), heads)?,
+        decay: gpu.floats(weights.vector(layer.a), heads)?,
+        skip: gpu.floats(weights.vector(layer.d), heads)?,
         out: gpu.address(&out)?,
         finished: gpu.address(finished)?,
         heads: heads as i32,
         state_size: state_size as i32,
         taps: taps as i32,
-        spans: pack(&[]),
+        spans: Spans::default(),
     };
-    for spans in plan.spans.chunks(MAX_SPANS) {
-        arguments.spans = pack(spans);
+    for spans in spans::recurrent(gpu, states, layer.state_len(), plan)?.chunks(MAX_SPANS) {
+        arguments.spans = spans::pack(spans);
         gpu.launch("mamba", [heads, spans.len(), 1], THREADS, &arguments)?;
     }
     Ok(out)
@@ -72,7 +72,6 @@ struct MlstmArguments {
     input_bias: u64,
     forget_bias: u64,
     norm_weight: u64,
-    state: u64,
     out: u64,
     heads: i32,
     key_size: i32,
@@ -85,9 +84,10 @@ struct MlstmArguments {
 
 pub fn mlstm(
     gpu: &Checked,
+    weights: &Weights,
     projected: &Tensor,
     layer: &Mlstm,
-    state: &Tensor,
+    states: &[State],
     plan: &Plan,
 ) -> Result<Tensor> {
     let &Mlstm { heads, key_size, value_size, .. } = layer;
@@ -96,14 +96,13 @@ pub fn mlstm(
         key_size <= MAX_KEY.min(groups * THREAD_KEYS),
         "the CUDA engine takes mLSTM heads of up to 128 by 256, not {key_size} by {value_size}"
     );
-    let positions = plan.positions();
+    let positions = plan.rows();
     let out = gpu.empty(&[positions, heads * value_size], DType::F32)?;
     let mut arguments = MlstmArguments {
         projected: gpu.floats(projected, positions * 2 * heads * (key_size + value_size + 1))?,
-        input_bias: gpu.floats(&layer.input_bias, heads)?,
-        forget_bias: gpu.floats(&layer.forget_bias, heads)?,
-        norm_weight: gpu.floats(&layer.norm_weight, heads * value_size)?,
-        state: gpu.state(state, layer.state_len(), plan)?,
+        input_bias: gpu.floats(weights.vector(layer.input_bias), heads)?,
+        forget_bias: gpu.floats(weights.vector(layer.forget_bias), heads)?,
+        norm_weight: gpu.floats(weights.vector(layer.norm_weight), heads * value_size)?,
         out: gpu.address(&out)?,
         heads: heads as i32,
         key_size: key_size as i32,
@@ -111,11 +110,11 @@ pub fn mlstm(
         groups: groups as i32,
         gate_cap: Mlstm::GATE_CAP,
         epsilon: Mlstm::EPSILON,
-        spans: pack(&[]),
+        spans: Spans::default(),
     };
     let threads = (groups * value_size).next_multiple_of(WARP);
-    for spans in plan.spans.chunks(MAX_SPANS) {
-        arguments.spans = pack(spans);
+    for spans in spans::recurrent(gpu, states, layer.state_len(), plan)?.chunks(MAX_SPANS) {
+        arguments.spans = spans::pack(spans);
         gpu.launch("mlstm", [heads, spans.len(), 1], threads, &arguments)?;
     }
     Ok(out)

@@ -2,10 +2,11 @@
 
 use anyhow::{Result, ensure};
 use candle_core::{DType, Tensor};
+use titan_ops::{MatrixId, Plan, State};
 
-use super::driver::{Checked, MAX_SPANS, Spans, THREADS, WARP, longest, pack, type_code};
-use super::matrix::Matrix;
-use crate::ops::Plan;
+use crate::driver::{Checked, THREADS, WARP, type_code};
+use crate::spans::{self, MAX_SPANS, Spans};
+use crate::weights::Weights;
 
 const MAX_PICKS: usize = 256;
 const MAX_BLENDS: usize = 128;
@@ -28,19 +29,24 @@ struct GatherArguments {
     width: i32,
 }
 
-pub fn embed(gpu: &Checked, lookups: &[(&Matrix, &[u32])]) -> Result<Tensor> {
+pub fn embed(gpu: &Checked, weights: &Weights, lookups: &[(MatrixId, &[u32])]) -> Result<Tensor> {
     ensure!((1..=2).contains(&lookups.len()), "an embedding has one table or two");
-    let tables: Vec<_> = lookups.iter().map(|&(table, ids)| (&table.padded, ids)).collect();
-    sum_rows(gpu, &tables, lookups[0].0.cols, None)
+    let tables: Vec<_> =
+        lookups.iter().map(|&(id, ids)| (&weights.matrix(id).padded, ids)).collect();
+    sum_rows(gpu, &tables, weights.matrix(lookups[0].0).cols, None)
 }
 
 pub fn gather(
     gpu: &Checked,
     x: &Tensor,
     picks: &[u32],
-    width: usize,
     padding: Option<&Tensor>,
 ) -> Result<Tensor> {
+    let (rows, width) = x.dims2()?;
+    // No kernel changes its input, so a copy of the whole can share its memory.
+    if padding.is_none() && picks.iter().copied().eq(0..rows as u32) {
+        return Ok(x.clone());
+    }
     sum_rows(gpu, &[(x, picks)], width, padding)
 }
 
@@ -80,39 +86,31 @@ fn sum_rows(
 #[repr(C)]
 struct CosinesArguments {
     projected: u64,
-    previous: u64,
     out: u64,
     width: i32,
     spans: Spans,
 }
 
-pub fn cosines(
-    gpu: &Checked,
-    projected: &Tensor,
-    previous: &Tensor,
-    plan: &Plan,
-) -> Result<Vec<f32>> {
-    let (positions, width) = (plan.positions(), previous.dim(1)?);
-    let out = gpu.empty(&[positions], DType::F32)?;
+pub fn cosines(gpu: &Checked, projected: &Tensor, states: &[State], plan: &Plan) -> Result<Tensor> {
+    let (positions, width) = (plan.rows(), projected.dim(1)? / 2);
+    let out = gpu.empty(&[positions, 1], DType::F32)?;
     let mut arguments = CosinesArguments {
         projected: gpu.floats(projected, positions * 2 * width)?,
-        previous: gpu.state(previous, width, plan)?,
         out: gpu.address(&out)?,
         width: width as i32,
-        spans: pack(&[]),
+        spans: Spans::default(),
     };
-    for spans in plan.spans.chunks(MAX_SPANS) {
-        arguments.spans = pack(spans);
-        gpu.launch("cosines", [longest(spans), spans.len(), 1], WARP, &arguments)?;
+    for spans in spans::recurrent(gpu, states, width, plan)?.chunks(MAX_SPANS) {
+        arguments.spans = spans::pack(spans);
+        gpu.launch("cosines", [spans::longest(spans), spans.len(), 1], WARP, &arguments)?;
     }
-    Ok(out.to_vec1()?)
+    Ok(out)
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 struct Blend {
-    row: i32,
-    is_fresh: i32,
+    held: u64,
     chunk: i32,
     weight: f32,
 }
@@ -120,7 +118,6 @@ struct Blend {
 #[repr(C)]
 struct SpreadArguments {
     chunks: u64,
-    held: u64,
     out: u64,
     count: i32,
     width: i32,
@@ -132,18 +129,18 @@ pub fn spread(
     gpu: &Checked,
     chunks: Option<&Tensor>,
     weights: &[Option<f32>],
-    held: &Tensor,
+    width: usize,
+    states: &[State],
     plan: &Plan,
 ) -> Result<Tensor> {
-    let (positions, width) = (plan.positions(), held.dim(1)?);
+    let positions = plan.rows();
     let chunk_width = chunks.map_or(Ok(width), |chunks| chunks.dim(1))?;
     let mut boundaries = 0;
     let mut blends = Vec::with_capacity(positions);
-    for span in &plan.spans {
-        for (t, weight) in weights[span.range()].iter().enumerate() {
+    for (span, held) in plan.spans.iter().zip(spans::recurrent(gpu, states, width, plan)?) {
+        for weight in &weights[span.rows()] {
             blends.push(Blend {
-                row: span.row as i32,
-                is_fresh: i32::from(span.position + t == 0),
+                held: held.state,
                 chunk: weight.map_or(-1, |_| boundaries as i32),
                 weight: weight.unwrap_or(0.0),
             });
@@ -155,7 +152,6 @@ pub fn spread(
     let out = gpu.empty(&[positions, width], DType::F32)?;
     let mut arguments = SpreadArguments {
         chunks: gpu.optional(chunks, boundaries * chunk_width)?,
-        held: gpu.state(held, width, plan)?,
         out: 0,
         count: 0,
         width: width as i32,

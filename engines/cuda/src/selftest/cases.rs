@@ -3,13 +3,16 @@
 use anyhow::Result;
 use rand::Rng;
 use titan_checkpoint::{Float, Rope};
+use titan_ops::{Attention, Input, Linear, Mamba, Mlstm, Precision, StateKind, Usage};
 
-use super::inputs::{Bench, passes};
-use crate::Precision;
-use crate::ops::{Attention, Input, Linear, Mamba, Mlstm, Ops, Usage};
+use super::inputs::Bench;
+use super::parameters::Parameters;
 
-/// More than one launch takes.
-const MANY_ROWS: usize = 34;
+/// Calls to a back end that has loaded the case's parameters.
+pub type Part = Box<dyn Fn(&mut Bench<'_>) -> Result<()>>;
+
+/// More sequences than one launch takes.
+const MANY: usize = 34;
 
 #[derive(Clone, Copy)]
 pub enum Case {
@@ -61,189 +64,191 @@ impl Case {
         }
     }
 
-    /// Every output, and the state that is left.
-    pub fn run(self, ops: &mut impl Ops) -> Result<Vec<f32>> {
-        let mut bench = Bench::new(ops);
+    /// Declares the case's weights and states, and gives the calls that use them.
+    pub fn script(self, parameters: &mut Parameters) -> Vec<Part> {
         match self {
-            Self::Product(float, _) => bench.products(float),
-            Self::Norm => bench.norms(),
-            Self::Mamba => bench.mamba(),
-            Self::Mlstm => bench.mlstm(),
-            Self::Attention(_) => bench.attention(),
-            Self::Lookups => bench.lookups(),
-            Self::Cosines => bench.cosines(),
-            Self::Spread => bench.spread(),
-        }?;
-        Ok(bench.outputs)
+            Self::Product(float, _) => [(32, 2048, Usage::Linear), (19, 1030, Usage::Boundaries)]
+                .map(|shape| products(parameters, float, shape))
+                .into(),
+            Self::Norm => [(1536, false), (70, true)].map(|shape| norms(parameters, shape)).into(),
+            Self::Mamba => [[32, 128, 4, 3], [3, 6, 5, MANY], [1, 256, 2, 3]]
+                .map(|shape| mamba(parameters, shape))
+                .into(),
+            Self::Mlstm => [[4, 64, 128, 3], [2, 128, 256, 3], [3, 25, 50, MANY]]
+                .map(|shape| mlstm(parameters, shape))
+                .into(),
+            // The first outgrows its cache, and then has more keys than a block has threads. The
+            // last moves to a smaller ring, and then passes the ring's end.
+            Self::Attention(_) => [
+                ([1, 96, 24], None, false, [3, 254]),
+                ([2, 128, 64], Some(7), true, [3, 19]),
+                ([2, 256, 0], None, false, [3, 5]),
+                ([3, 6, 1], Some(3), true, [MANY, 5]),
+                ([1, 8, 2], Some(20), false, [3, 122]),
+            ]
+            .map(|(shape, window, has_norms, batch)| {
+                attention(parameters, shape, window, has_norms, batch)
+            })
+            .into(),
+            Self::Lookups => vec![lookups(parameters)],
+            Self::Cosines => [[1024, 3], [45, MANY]].map(|shape| cosines(parameters, shape)).into(),
+            Self::Spread => vec![spread(parameters)],
+        }
     }
 }
 
-/// State starts as noise, which a row's first position must ignore.
-impl<O: Ops> Bench<'_, O> {
-    fn products(&mut self, float: Float) -> Result<()> {
-        for (rows, cols, usage) in [(32, 2048, Usage::Product), (19, 1030, Usage::Routing)] {
-            let bias = (rows == 19).then(|| self.random(rows, 1.0)).transpose()?;
-            let linear = Linear { weight: self.matrix([rows, cols], float, usage)?, bias };
-            let [rms, layer] = [self.norm(cols, false)?, self.norm(cols, true)?];
-            let inputs = [
-                Input::Plain,
-                Input::Normed(&rms),
-                Input::Normed(&layer),
-                Input::Gated,
-                Input::Gelu,
-            ];
-            // The last goes to cuBLAS.
-            for positions in [1, 7, 33] {
-                for (index, input) in inputs.into_iter().enumerate() {
-                    let width = if matches!(input, Input::Gated) { 2 * cols } else { cols };
-                    let x = self.between((positions, width), -1.5, 2.0)?;
-                    let residual = self.random((positions, rows), 1.0)?;
-                    let residual = index.is_multiple_of(2).then_some(&residual);
-                    let out = self.ops.linear(&x, input, &linear, residual)?;
-                    self.keep(&out)?;
-                }
+fn products(
+    parameters: &mut Parameters,
+    float: Float,
+    (rows, cols, usage): (usize, usize, Usage),
+) -> Part {
+    let bias = (rows == 19).then(|| parameters.vector(rows, -1.0..1.0));
+    let linear = Linear { weight: parameters.matrix([rows, cols], float, usage), bias };
+    let [rms, layer] = [false, true].map(|has_bias| Input::Normed(parameters.norm(cols, has_bias)));
+    let inputs = [Input::Plain, rms, layer, Input::SwiGlu, Input::Gelu];
+    Box::new(move |bench| {
+        // The last goes to cuBLAS.
+        for positions in [1, 7, 33] {
+            for (index, input) in inputs.into_iter().enumerate() {
+                let width = if matches!(input, Input::SwiGlu) { 2 * cols } else { cols };
+                let x = bench.random([positions, width], -1.5..2.0)?;
+                let residual = bench.random([positions, rows], -1.0..1.0)?;
+                let residual = index.is_multiple_of(2).then_some(&residual);
+                let out = bench.ops.linear(&x, input, linear, residual)?;
+                bench.keep(&out)?;
             }
         }
         Ok(())
-    }
+    })
+}
 
-    fn norms(&mut self) -> Result<()> {
-        for (width, is_layer_norm) in [(1536, false), (70, true)] {
-            let (norm, x) =
-                (self.norm(width, is_layer_norm)?, self.between((5, width), -1.0, 3.0)?);
-            for residual in [None, Some(&self.random((5, width), 1.0)?)] {
-                let out = self.ops.norm(&x, &norm, residual)?;
-                self.keep(&out)?;
-            }
+fn norms(parameters: &mut Parameters, (width, is_layer_norm): (usize, bool)) -> Part {
+    let norm = parameters.norm(width, is_layer_norm);
+    Box::new(move |bench| {
+        let x = bench.random([5, width], -1.0..3.0)?;
+        for residual in [None, Some(&bench.random([5, width], -1.0..1.0)?)] {
+            let out = bench.ops.norm(&x, norm, residual)?;
+            bench.keep(&out)?;
         }
         Ok(())
-    }
+    })
+}
 
-    fn mamba(&mut self) -> Result<()> {
-        for (heads, state_size, taps, rows) in
-            [(32, 128, 4, 3), (3, 6, 5, MANY_ROWS), (1, 256, 2, 3)]
-        {
-            let channels = heads * Mamba::HEAD_SIZE + 2 * state_size;
-            let layer = Mamba {
-                heads,
-                state_size,
-                taps,
-                conv_weight: self.random((taps, channels), 0.7)?,
-                conv_bias: self.random(channels, 0.5)?,
-                dt_bias: self.between(heads, -3.0, 0.0)?,
-                a: self.between(heads, -2.0, -0.1)?,
-                d: self.random(heads, 1.0)?,
-            };
-            let window = self.random((rows, layer.window_len()), 1.0)?;
-            let state = self.random((rows, layer.state_len()), 1.0)?;
-            for plan in passes(rows, 19) {
-                let x = self.random((plan.positions(), layer.inner() + channels + heads), 2.0)?;
-                let out = self.ops.mamba(&x, &layer, &window, &state, &plan)?;
-                self.keep(&out)?;
-            }
-            self.keep(&window)?;
-            self.keep(&state)?;
-        }
-        Ok(())
-    }
+fn mamba(parameters: &mut Parameters, [heads, state_size, taps, sequences]: [usize; 4]) -> Part {
+    let channels = heads * Mamba::HEAD_SIZE + 2 * state_size;
+    let layer = Mamba {
+        heads,
+        state_size,
+        taps,
+        conv_weight: parameters.vector(taps * channels, -0.7..0.7),
+        conv_bias: parameters.vector(channels, -0.5..0.5),
+        dt_bias: parameters.vector(heads, -3.0..0.0),
+        a: parameters.vector(heads, -2.0..-0.1),
+        d: parameters.vector(heads, -1.0..1.0),
+    };
+    let state = parameters.state(StateKind::Recurrent(layer.state_len()));
+    Box::new(move |bench| {
+        let left = bench.steps(state, [sequences, 19], |bench, states, plan| {
+            let x = bench.random([plan.rows(), layer.inner() + channels + heads], -2.0..2.0)?;
+            bench.ops.mamba(&x, &layer, states, plan)
+        })?;
+        bench.keep_recurrent(&left)
+    })
+}
 
-    fn mlstm(&mut self) -> Result<()> {
-        for (heads, key_size, value_size, rows) in
-            [(4, 64, 128, 3), (2, 128, 256, 3), (3, 25, 50, MANY_ROWS)]
-        {
-            let layer = Mlstm {
-                heads,
-                key_size,
-                value_size,
-                input_bias: self.between(heads, -10.0, 1.0)?,
-                forget_bias: self.between(heads, 0.0, 6.0)?,
-                norm_weight: self.random(heads * value_size, 1.0)?,
-            };
-            let state = self.random((rows, layer.state_len()), 1.0)?;
-            for plan in passes(rows, 19) {
-                let width = 2 * heads * (key_size + value_size + 1);
-                let x = self.random((plan.positions(), width), 2.0)?;
-                let out = self.ops.mlstm(&x, &layer, &state, &plan)?;
-                self.keep(&out)?;
-            }
-            self.keep(&state)?;
-        }
-        Ok(())
-    }
+fn mlstm(
+    parameters: &mut Parameters,
+    [heads, key_size, value_size, sequences]: [usize; 4],
+) -> Part {
+    let layer = Mlstm {
+        heads,
+        key_size,
+        value_size,
+        input_bias: parameters.vector(heads, -10.0..1.0),
+        forget_bias: parameters.vector(heads, 0.0..6.0),
+        norm_weight: parameters.vector(heads * value_size, -1.0..1.0),
+    };
+    let state = parameters.state(StateKind::Recurrent(layer.state_len()));
+    let width = 2 * heads * (key_size + value_size + 1);
+    Box::new(move |bench| {
+        let left = bench.steps(state, [sequences, 19], |bench, states, plan| {
+            let x = bench.random([plan.rows(), width], -2.0..2.0)?;
+            bench.ops.mlstm(&x, &layer, states, plan)
+        })?;
+        bench.keep_recurrent(&left)
+    })
+}
 
-    fn attention(&mut self) -> Result<()> {
-        // The first outgrows its cache, and then has more keys than a block has threads.
-        for (heads, head_size, pairs, window, has_norms, rows, long) in [
-            (1, 96, 24, None, false, 3, 254),
-            (2, 128, 64, Some(7), true, 3, 19),
-            (2, 256, 0, None, false, 3, 5),
-            (3, 6, 1, Some(3), true, MANY_ROWS, 5),
-        ] {
-            let width = heads * head_size;
-            let frequencies = (0..pairs).map(|i| 1e4f32.powf(-(i as f32) / pairs as f32)).collect();
-            let norms = [self.norm(width, false)?, self.norm(width, false)?];
-            let layer = Attention {
-                heads,
-                head_size,
-                rope: Rope {
-                    frequencies,
-                    scale: if has_norms { 1.2 } else { 1.0 },
-                    neighbours: false,
-                },
-                window,
-                qk_norms: has_norms.then_some(norms),
-            };
-            let mut cache = self.ops.cache(&layer, rows)?;
-            for plan in passes(rows, long) {
-                let x = self.random((plan.positions(), 3 * width), 2.0)?;
-                let out = self.ops.attention(&x, &layer, &mut cache, &plan)?;
-                self.keep(&out)?;
-            }
-        }
-        Ok(())
+fn attention(
+    parameters: &mut Parameters,
+    [heads, head_size, pairs]: [usize; 3],
+    window: Option<usize>,
+    has_norms: bool,
+    batch: [usize; 2],
+) -> Part {
+    let width = heads * head_size;
+    let frequencies = (0..pairs).map(|i| 1e4f32.powf(-(i as f32) / pairs as f32)).collect();
+    let rope = Rope { frequencies, scale: if has_norms { 1.2 } else { 1.0 }, neighbours: false };
+    let qk_norm = has_norms.then(|| [(); 2].map(|()| parameters.norm(width, false)));
+    let mut layer = Attention { window, qk_norm, ..Attention::new(heads, head_size, rope) };
+    if has_norms {
+        layer.scale *= 0.7;
     }
+    let state = parameters.state(StateKind::Kv(layer));
+    Box::new(move |bench| {
+        let left = bench.steps(state, batch, |bench, states, plan| {
+            let x = bench.random([plan.rows(), 3 * width], -2.0..2.0)?;
+            bench.ops.attention(x, state, states, plan)
+        });
+        left.map(drop)
+    })
+}
 
-    fn lookups(&mut self) -> Result<()> {
-        let bytes = self.matrix([20, 260], Float::F32, Usage::Table)?;
-        let subwords = self.matrix([50, 260], Float::Bf16, Usage::Table)?;
-        let (ids, subword_ids) = (self.picks(300, 20), self.picks(300, 50));
-        let lookups = [(&bytes, &ids[..]), (&subwords, &subword_ids[..])];
+fn lookups(parameters: &mut Parameters) -> Part {
+    let bytes = parameters.matrix([20, 260], Float::F32, Usage::Table);
+    let subwords = parameters.matrix([50, 260], Float::Bf16, Usage::Table);
+    let padding = parameters.vector(11, -1.0..1.0);
+    Box::new(move |bench| {
+        let (ids, subword_ids) = (bench.picks(300, 20), bench.picks(300, 50));
+        let lookups = [(bytes, &ids[..]), (subwords, &subword_ids[..])];
         for tables in [1, 2] {
-            let out = self.ops.embed(&lookups[..tables])?;
-            self.keep(&out)?;
+            let out = bench.ops.embed(&lookups[..tables])?;
+            bench.keep(&out)?;
         }
-        let (x, padding) = (self.random((20, 300), 1.0)?, self.random(11, 1.0)?);
-        for (width, padding) in [(300, None), (70, None), (300, Some(&padding))] {
-            let out = self.ops.gather(&x, &ids[..9], width, padding)?;
-            self.keep(&out)?;
+        for (width, padding) in [(300, None), (70, None), (300, Some(padding))] {
+            let x = bench.random([20, width], -1.0..1.0)?;
+            let out = bench.ops.gather(&x, &ids[..9], padding)?;
+            bench.keep(&out)?;
         }
-        Ok(())
-    }
+        let (above, below) = (bench.random([3, 70], -1.0..1.0)?, bench.random([2, 70], -1.0..1.0)?);
+        let out = bench.ops.concat(&above, &below)?;
+        bench.keep(&out)
+    })
+}
 
-    fn cosines(&mut self) -> Result<()> {
-        for (width, rows) in [(1024, 3), (45, MANY_ROWS)] {
-            let previous = self.random((rows, width), 1.0)?;
-            for plan in passes(rows, 19) {
-                let x = self.between((plan.positions(), 2 * width), -1.0, 2.0)?;
-                let cosines = self.ops.cosines(&x, &previous, &plan)?;
-                self.outputs.extend(cosines);
-            }
-            self.keep(&previous)?;
-        }
-        Ok(())
-    }
+fn cosines(parameters: &mut Parameters, [width, sequences]: [usize; 2]) -> Part {
+    let state = parameters.state(StateKind::Recurrent(width));
+    Box::new(move |bench| {
+        let left = bench.steps(state, [sequences, 19], |bench, states, plan| {
+            let x = bench.random([plan.rows(), 2 * width], -1.0..2.0)?;
+            bench.ops.cosines(&x, states, plan)
+        })?;
+        bench.keep_recurrent(&left)
+    })
+}
 
-    fn spread(&mut self) -> Result<()> {
-        let held = self.random((4, 300), 1.0)?;
-        for (plan, rate) in passes(4, 140).into_iter().zip([0.3, 0.0, 0.5]) {
-            let mut weight = |_| self.rng.random_bool(rate).then(|| self.rng.random());
-            let weights: Vec<_> = (0..plan.positions()).map(&mut weight).collect();
+fn spread(parameters: &mut Parameters) -> Part {
+    let state = parameters.state(StateKind::Recurrent(300));
+    Box::new(move |bench| {
+        let mut rates = [0.3, 0.0, 0.5].into_iter();
+        let left = bench.steps(state, [4, 140], |bench, states, plan| {
+            let rate = rates.next().expect("each step has a rate");
+            let weight = |_| bench.rng.random_bool(rate).then(|| bench.rng.random());
+            let weights: Vec<_> = (0..plan.rows()).map(weight).collect();
             let boundaries = weights.iter().flatten().count();
-            let chunks =
-                (boundaries > 0).then(|| self.random((boundaries, 310), 1.0)).transpose()?;
-            let out = self.ops.spread(chunks.as_ref(), &weights, &held, &plan)?;
-            self.keep(&out)?;
-        }
-        self.keep(&held)
-    }
+            let chunks = (boundaries > 0).then(|| bench.random([boundaries, 310], -1.0..1.0));
+            bench.ops.spread(chunks.transpose()?.as_ref(), &weights, 300, states, plan)
+        })?;
+        bench.keep_recurrent(&left)
+    })
 }

@@ -1,81 +1,88 @@
-//! Seeded inputs on either device, and the outputs collected from it.
+//! Seeded inputs on either back end, and the outputs collected from it.
+
+use std::mem;
+use std::ops::Range;
 
 use anyhow::Result;
-use candle_core::{Shape, Tensor};
-use half::{bf16, f16};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use titan_checkpoint::Float;
+use titan_ops::{Backend, Plan, State, StateId, Tensor};
 
-use crate::ops::{Norm, Ops, Plan, Stored, Usage};
-
-pub struct Bench<'a, O> {
-    pub ops: &'a mut O,
+pub struct Bench<'a> {
+    pub ops: &'a mut dyn Backend,
     pub rng: ChaCha8Rng,
     pub outputs: Vec<f32>,
 }
 
-impl<'a, O: Ops> Bench<'a, O> {
-    pub fn new(ops: &'a mut O) -> Self {
+/// A sequence's state, and how many positions it has taken in.
+#[derive(Default)]
+pub struct Sequence {
+    state: State,
+    len: usize,
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(ops: &'a mut dyn Backend) -> Self {
         Self { ops, rng: ChaCha8Rng::seed_from_u64(0), outputs: Vec::new() }
     }
 
-    /// Uniform within `size` of 0.
-    pub fn random(&mut self, shape: impl Into<Shape>, size: f32) -> Result<Tensor> {
-        self.between(shape, -size, size)
-    }
-
-    pub fn between(&mut self, shape: impl Into<Shape>, low: f32, high: f32) -> Result<Tensor> {
-        let shape = shape.into();
-        let values = (0..shape.elem_count()).map(|_| self.rng.random_range(low..high)).collect();
-        Ok(Tensor::from_vec::<_, f32>(values, shape, self.ops.device())?)
-    }
-
-    pub fn norm(&mut self, width: usize, has_bias: bool) -> Result<Norm> {
-        let bias = has_bias.then(|| self.random(width, 1.0)).transpose()?;
-        Ok(Norm { weight: self.between(width, 0.5, 1.5)?, bias, epsilon: 0.01 })
-    }
-
-    pub fn matrix(
-        &mut self,
-        [rows, cols]: [usize; 2],
-        float: Float,
-        usage: Usage,
-    ) -> Result<O::Matrix> {
-        let mut bytes = Vec::new();
-        for _ in 0..rows * cols {
-            let value = self.rng.random_range(-2.0..2.0) / (cols as f32).sqrt();
-            match float {
-                Float::F32 => bytes.extend(value.to_le_bytes()),
-                Float::F16 => bytes.extend(f16::from_f32(value).to_le_bytes()),
-                Float::Bf16 => bytes.extend(bf16::from_f32(value).to_le_bytes()),
-            }
-        }
-        let read = |first: usize, into: &mut [u8]| {
-            into.copy_from_slice(&bytes[first * cols * float.bytes()..][..into.len()]);
-            Ok(())
-        };
-        self.ops.matrix(&Stored { rows, cols, float, usage, read: &read })
+    pub fn random(&mut self, [rows, width]: [usize; 2], range: Range<f32>) -> Result<Tensor> {
+        let values: Vec<_> =
+            (0..rows * width).map(|_| self.rng.random_range(range.clone())).collect();
+        self.ops.write(&values, width)
     }
 
     pub fn picks(&mut self, count: usize, rows: u32) -> Vec<u32> {
         (0..count).map(|_| self.rng.random_range(0..rows)).collect()
     }
 
+    /// Takes `count` sequences through [`plans`], and keeps the output of each step.
+    pub fn steps(
+        &mut self,
+        layer: StateId,
+        [count, long]: [usize; 2],
+        mut step: impl FnMut(&mut Self, &mut [State], &Plan) -> Result<Tensor>,
+    ) -> Result<Vec<Sequence>> {
+        let mut sequences: Vec<_> = (0..count).map(|_| Sequence::default()).collect();
+        for plan in plans(count, long) {
+            let mut states = Vec::new();
+            for span in &plan.spans {
+                states.push(match span.position {
+                    0 => self.ops.new_state(layer)?,
+                    _ => mem::take(&mut sequences[span.sequence].state),
+                });
+            }
+            let out = step(self, &mut states, &plan)?;
+            self.keep(&out)?;
+            for (span, state) in plan.spans.iter().zip(states) {
+                sequences[span.sequence] = Sequence { state, len: span.positions().end };
+            }
+        }
+        Ok(sequences)
+    }
+
     pub fn keep(&mut self, tensor: &Tensor) -> Result<()> {
-        self.outputs.extend(tensor.flatten_all()?.to_vec1::<f32>()?);
+        self.outputs.extend(self.ops.read(tensor)?);
+        Ok(())
+    }
+
+    /// Both back ends save a recurrent state as its floats, in order.
+    pub fn keep_recurrent(&mut self, sequences: &[Sequence]) -> Result<()> {
+        for Sequence { state, len } in sequences {
+            self.outputs.extend(bytemuck::pod_collect_to_vec::<u8, f32>(&state.save(*len)?));
+        }
         Ok(())
     }
 }
 
-/// A ragged prefill out of order, one step of all rows, and then a pass that starts a row afresh
-/// beside one that goes on. `long` is the longest prompt, and `rows` is at least 3.
-pub fn passes(rows: usize, long: usize) -> [Plan; 3] {
-    let prompt = |row| if row == 0 { long } else { 1 + row % 2 };
+/// A ragged prefill out of order, one step of all sequences, and then a step that starts one afresh
+/// beside one that goes on. `long` is the longest prompt, and `count` is at least 3.
+fn plans(count: usize, long: usize) -> [Plan; 3] {
+    let prompt = |sequence| if sequence == 0 { long } else { 1 + sequence % 2 };
     let mut plans = [(); 3].map(|()| Plan::default());
-    for row in 0..rows {
-        plans[0].push(rows - 1 - row, 0, prompt(rows - 1 - row));
-        plans[1].push(row, prompt(row), 1);
+    for sequence in 0..count {
+        plans[0].push(count - 1 - sequence, 0, prompt(count - 1 - sequence));
+        plans[1].push(sequence, prompt(sequence), 1);
     }
     plans[2].push(2, 0, 2);
     plans[2].push(0, long + 1, 9);

@@ -2,29 +2,47 @@
 
 mod cases;
 mod inputs;
+mod parameters;
+
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use titan_checkpoint::{NoProgress, WeightReader};
+use titan_cpu::{CpuBackend, CpuSettings};
+use titan_ops::{Backend, Precision};
 
-use super::{Cuda, Driver};
-use crate::Precision;
-use crate::cpu::Cpu;
+use crate::backend::CudaBackend;
+use crate::driver::Driver;
 use cases::{CASES, Case};
+use inputs::Bench;
+use parameters::Parameters;
 
 /// Each check's name, and what it measured or why it failed. `open` gives the GPU.
 pub fn check_kernels(
     open: &dyn Fn() -> Result<Box<dyn Driver>>,
     threads: usize,
 ) -> Result<Vec<(String, Result<String>)>> {
-    let mut checks = Vec::new();
-    for precision in [Precision::Full, Precision::Half] {
-        let (mut gpu, mut cpu) = (Cuda::new(open()?, precision)?, Cpu::new(threads, precision)?);
-        for case in CASES.into_iter().filter(|case| case.precision() == precision) {
-            let outcome = (case.run(&mut gpu))
-                .and_then(|found| compare(&found, &case.run(&mut cpu)?, case.tolerance()));
-            checks.push((case.name(), outcome));
-        }
-    }
-    Ok(checks)
+    let driver = Arc::from(open()?);
+    let mut cases = CASES;
+    cases.sort_by_key(|case| case.precision() != Precision::Full);
+    Ok(cases.map(|case| (case.name(), check(case, &driver, threads))).into())
+}
+
+fn check(case: Case, driver: &Arc<dyn Driver>, threads: usize) -> Result<String> {
+    let (mut parameters, precision) = (Parameters::default(), case.precision());
+    let script = case.script(&mut parameters);
+    let manifest = Arc::new(parameters.manifest);
+    let reader = WeightReader::open(&manifest.sources, false)?;
+    let run = |ops: &mut dyn Backend| {
+        ops.load(&reader, &mut NoProgress)?;
+        let mut bench = Bench::new(ops);
+        script.iter().try_for_each(|part| part(&mut bench))?;
+        anyhow::Ok(bench.outputs)
+    };
+    let settings = CpuSettings { precision, ..CpuSettings::with_threads(threads) };
+    let found = run(&mut CudaBackend::new(Arc::clone(driver), Arc::clone(&manifest), precision)?)?;
+    let expected = run(&mut CpuBackend::new(manifest, settings)?)?;
+    compare(&found, &expected, case.tolerance())
 }
 
 impl Case {

@@ -9,7 +9,9 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use anyhow::{Result, bail, ensure};
 use candle_core::{CpuStorage, DType, Device, Storage, Tensor};
-use titan_bytes::cuda::{Driver, Gemm, Launch};
+use titan_cuda::{Driver, Gemm, Launch};
+
+use crate::counting;
 
 /// As in `emulator/emulator.h`.
 struct Library {
@@ -88,6 +90,7 @@ impl Driver for Emulator {
 
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
         self.launches.fetch_add(1, Ordering::Relaxed);
+        counting::note_peak();
         if self.broken == Some(launch.kernel) {
             return Ok(());
         }
@@ -106,6 +109,7 @@ impl Driver for Emulator {
 
     unsafe fn gemm(&self, &Gemm { m, n, k, a, b, c, dtype }: &Gemm) -> Result<()> {
         self.launches.fetch_add(1, Ordering::Relaxed);
+        counting::note_peak();
         let kind = [DType::F32, DType::F16, DType::BF16].iter().position(|&kind| kind == dtype);
         // SAFETY: the caller vouches for the matrices.
         unsafe { (LIBRARY.lock().unwrap().gemm)(m, n, k, kind.unwrap() as i32, a, k, b, k, c, m) };

@@ -1,8 +1,8 @@
 //! `selftest`'s comparison of each kernel with its CPU twin, under emulation.
 
-use titan_bytes::cuda::check_kernels;
+use titan_cuda::check_kernels;
 
-use super::emulator::Emulator;
+use crate::emulator::Emulator;
 
 /// The names of the checks that fail.
 fn failures(emulator: &Emulator) -> Vec<String> {
