@@ -52,7 +52,9 @@ impl Runtime {
         let direct = options.direct_io || !budget.could_hold_all(&*backend);
         let files = WeightReader::open(model.sources(), direct)?;
         let label = if model.is_random() { "Drawing weights" } else { "Loading weights" };
-        track(progress, label, budget.weight_bytes(), |progress| backend.load(&files, progress))?;
+        let matrices =
+            (0..model.manifest.matrices.len()).map(|id| backend.matrix_bytes(MatrixId(id)));
+        track(progress, label, matrices.sum(), |progress| backend.load(&files, progress))?;
         tracing::debug!(direct, "loaded the dense weights");
 
         let start = |cache| Experts::new(model, &mut *backend, cache, files, &budget, options);
