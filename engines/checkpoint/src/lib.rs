@@ -13,6 +13,7 @@ mod progress;
 pub mod quantise;
 mod reader;
 mod rope;
+mod tensor;
 mod tensors;
 mod torch;
 
@@ -27,7 +28,8 @@ pub use progress::{NoProgress, Progress, track};
 pub use reader::{BLOCK_BYTES, RandomWeights, Source, WeightReader};
 pub use rope::{Rope, Yarn};
 pub use safetensors::Dtype;
-pub use tensors::{Locator, Tensor, Tensors};
+pub use tensor::Tensor;
+pub use tensors::{Locator, Tensors};
 pub use torch::{is_torch, torch_file_in};
 
 /// What a model needs beside its config and weights. Any of these may be absent.

@@ -8,21 +8,23 @@
 mod backend;
 mod device;
 mod experts;
+mod ids;
 mod layers;
 mod manifest;
 mod memory;
+mod op;
 mod plan;
 mod state;
 mod tensor;
 
-pub use backend::{Backend, Op, StepSize};
+pub use backend::{Backend, StepSize};
 pub use device::Device;
 pub use experts::{Activation, ExpertJob, ExpertLayer, MAX_JOBS, Routed, RoutingRule};
+pub use ids::{MatrixId, VectorId};
 pub use layers::{Attention, Input, Linear, Mamba, Mlstm, Norm, Scale};
-pub use manifest::{
-    DenseMatrix, DenseVector, Manifest, MatrixId, Precision, Transform, Usage, VectorId,
-};
+pub use manifest::{DenseMatrix, DenseVector, Manifest, Precision, Transform, Usage};
 pub use memory::{Demand, OutOfMemory};
+pub use op::Op;
 pub use plan::{PerToken, Plan, Span};
 pub use state::{LayerState, State, StateId, StateKind, StateSpec};
 pub use tensor::{Storage, Tensor};

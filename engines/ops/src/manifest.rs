@@ -8,15 +8,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use titan_checkpoint::{Expert, Matrix, Source, WeightReader};
 
-use crate::{Attention, ExpertLayer, Op, StateId, StateKind, StateSpec};
-
-/// An index into [`Manifest::matrices`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MatrixId(pub usize);
-
-/// An index into [`Manifest::vectors`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct VectorId(pub usize);
+use crate::{Attention, ExpertLayer, Op, StateId, StateKind, StateSpec, VectorId};
 
 /// It comes from a checkpoint's headers, and making it reads no weights.
 #[derive(Clone, Default)]

@@ -1,11 +1,11 @@
 //! Quantises a checkpoint into a folder laid out for reading experts from disk.
 //! `docs/checkpoints.md` describes the format.
 
+mod contents;
 mod plan;
 mod staging;
 mod write;
 
-use std::fmt;
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
@@ -16,43 +16,10 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
 use crate::tensors::{Header, PACK_KEY, PACK_VERSION, WEIGHTS_FILE};
-use crate::{CONFIG_FILE, Config, Matrix, Progress, Projection, TEXT_FILES, disk};
+use crate::{CONFIG_FILE, Config, Progress, TEXT_FILES, disk};
+pub use contents::{PackBlock, Quant};
 use plan::Plan;
 use staging::Staging;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Quant {
-    Q4,
-    Q8,
-}
-
-impl Quant {
-    fn bits(self) -> usize {
-        match self {
-            Self::Q4 => 4,
-            Self::Q8 => 8,
-        }
-    }
-}
-
-impl fmt::Display for Quant {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "q{}", self.bits())
-    }
-}
-
-/// Tensors that lie together in a pack, in one range that direct reads can take. Each has the
-/// name that it gets there.
-#[derive(Clone, Debug)]
-pub enum PackBlock {
-    /// An embedding or a head, which gets more bits than the rest.
-    Embedding(String, Matrix),
-    Quantised(Vec<(String, Projection)>),
-    /// A module that keeps its floats, such as a router.
-    Exact(String, Projection),
-    /// Named in full, without a `.weight` to add.
-    Vector(String, Matrix),
-}
 
 /// A checkpoint of floats, and what to make of its tensors.
 pub struct PackSource<'a> {

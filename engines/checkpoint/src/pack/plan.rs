@@ -5,7 +5,7 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::{Value, json};
 
-use super::{PackBlock, Quant};
+use super::contents::{PackBlock, Quant};
 use crate::tensors::{MAX_HEADER_BYTES, PACK_KEY, PACK_VERSION};
 use crate::{BLOCK_BYTES, ByteRange, Encoding, Float, Matrix, Projection};
 

@@ -10,6 +10,9 @@ use anyhow::{Context, Result};
 
 use crate::{ByteRange, disk};
 
+/// Direct reads need their offset, length and address to be multiples of this.
+pub const BLOCK_BYTES: usize = 4096;
+
 /// Whether a model's files are read directly. One refusal turns it off for all of them.
 pub struct DirectIo {
     wanted: bool,
@@ -126,7 +129,7 @@ fn open_direct(_path: &Path) -> io::Result<File> {
 #[cfg(target_os = "linux")]
 fn drop_cached_range(file: &File, offset: u64, len: usize) {
     // The kernel keeps a page that the range covers only in part, so it is rounded outwards.
-    let block = crate::BLOCK_BYTES as u64;
+    let block = BLOCK_BYTES as u64;
     let (start, end) = (offset / block * block, (offset + len as u64).next_multiple_of(block));
     let len = std::num::NonZero::new(end - start);
     // Only advice: nothing depends on its being taken.
@@ -139,7 +142,6 @@ fn drop_cached_range(_file: &File, _offset: u64, _len: usize) {}
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::BLOCK_BYTES;
 
     #[repr(align(4096))]
     struct Block([u8; BLOCK_BYTES]);

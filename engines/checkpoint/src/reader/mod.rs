@@ -10,11 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::quantise::{quantise, widen};
 use crate::{ByteRange, Encoding, Matrix, Tensor};
+pub use file::BLOCK_BYTES;
 use file::{DirectIo, WeightFile};
 pub use random::RandomWeights;
-
-/// Direct reads need their offset, length and address to be multiples of this.
-pub const BLOCK_BYTES: usize = 4096;
 
 /// What a [`ByteRange`] is a range of.
 #[derive(Clone, Debug)]

@@ -5,9 +5,9 @@
 use anyhow::{Context, Result, ensure};
 use safetensors::Dtype;
 
-use super::{Tensor, Tensors};
+use super::Tensors;
 use crate::config::Scheme;
-use crate::{ByteRange, Config, Encoding, Float, Matrix, Projection};
+use crate::{ByteRange, Config, Encoding, Float, Matrix, Projection, Tensor};
 
 /// The weights that share an exponent in MXFP4.
 const MXFP4_GROUP: usize = 32;

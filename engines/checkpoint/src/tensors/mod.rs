@@ -8,10 +8,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use safetensors::Dtype;
 use serde::Deserialize;
 
-use crate::{ByteRange, Float, json, torch};
+use crate::{ByteRange, Tensor, json, torch};
 pub use header::{Header, MAX_HEADER_BYTES};
 pub use locate::Locator;
 
@@ -22,28 +21,6 @@ pub const INDEX_FILE: &str = "model.safetensors.index.json";
 pub const PACK_KEY: &str = "titan_pack";
 /// Raise this when the layout or the quantiser changes; cached packs are then made again.
 pub const PACK_VERSION: &str = "1";
-
-/// A tensor whose range fits its shape and its file.
-#[derive(Clone, Debug)]
-pub struct Tensor {
-    pub dtype: Dtype,
-    pub shape: Vec<usize>,
-    pub range: ByteRange,
-    /// In elements, for a view in a torch file that is not row-major. `range` then runs from its
-    /// first element to its last, and [`Source::View`](crate::Source) puts them in order.
-    pub strides: Option<Vec<usize>>,
-}
-
-impl Tensor {
-    pub fn float(&self) -> Option<Float> {
-        match self.dtype {
-            Dtype::F32 => Some(Float::F32),
-            Dtype::F16 => Some(Float::F16),
-            Dtype::BF16 => Some(Float::Bf16),
-            _ => None,
-        }
-    }
-}
 
 #[derive(Debug)]
 pub struct Tensors {

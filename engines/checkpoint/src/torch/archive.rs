@@ -7,9 +7,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use zip::{CompressionMethod, ZipArchive};
 
-use super::ZIP_MAGIC;
 use crate::ByteRange;
 
+pub const ZIP_MAGIC: [u8; 4] = *b"PK\x03\x04";
 const PICKLE: &str = "data.pkl";
 const MAX_PICKLE_BYTES: u64 = 16 << 20;
 

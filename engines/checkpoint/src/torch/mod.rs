@@ -13,9 +13,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use crate::Tensor;
-use archive::Archive;
-
-const ZIP_MAGIC: [u8; 4] = *b"PK\x03\x04";
+use archive::{Archive, ZIP_MAGIC};
 
 pub fn read(path: &Path) -> Result<HashMap<String, Tensor>> {
     Archive::open(path)

@@ -1,6 +1,6 @@
 use std::arch::x86_64::*;
 
-use super::{Kernel, Simd, Words, checked_rows};
+use super::vector::{Kernel, Simd, Words, checked_rows};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx512(());

@@ -3,7 +3,7 @@
 use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 
-use super::{Kernel, Simd, Words, checked_rows};
+use super::vector::{Kernel, Simd, Words, checked_rows};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Neon(());

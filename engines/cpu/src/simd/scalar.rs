@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use half::{bf16, f16};
 
-use super::{Kernel, Simd, Words};
+use super::vector::{Kernel, Simd, Words};
 
 #[derive(Clone, Copy)]
 pub struct Scalar;

@@ -1,0 +1,101 @@
+//! What each instruction set provides.
+
+/// The most lanes of any instruction set.
+pub const MAX_LANES: usize = 16;
+
+/// Four bytes for each lane, at any alignment.
+pub type Words<const N: usize> = [[u8; 4]; N];
+
+/// Vectors of `N` 32-bit lanes.
+pub trait Simd<const N: usize>: Copy {
+    type Floats: Copy;
+    type Bytes: Copy;
+
+    /// How many tokens a tile of four vectors each can keep in registers.
+    const TOKENS: usize;
+    /// What [`Self::dot`] needs taken from 8-bit levels: 128 where it multiplies signed bytes.
+    const BYTE_CENTRE: u8;
+
+    fn splat(self, value: f32) -> Self::Floats;
+    fn load_f32(self, from: &Words<N>) -> Self::Floats;
+    fn load_f16(self, from: &[[u8; 2]; N]) -> Self::Floats;
+    fn load_bf16(self, from: &[[u8; 2]; N]) -> Self::Floats;
+    fn store(self, value: Self::Floats, to: &mut [f32; N]);
+    fn store_f16(self, value: Self::Floats, to: &mut [[u8; 2]; N]);
+
+    fn add(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn mul(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn div(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// Not a number if `b` is not.
+    fn max(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// Not a number if `b` is not.
+    fn min(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// `a * b + c`
+    fn mul_add(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
+    /// Moves each lane's low bits into its exponent.
+    fn shift_to_exponent(self, value: Self::Floats) -> Self::Floats;
+    /// The sum of each vector's lanes, added in the same order for all four.
+    fn sums(self, vectors: [Self::Floats; 4]) -> [f32; 4];
+
+    /// Takes 16 bytes from the start of each of `N` rows. Lane i of vector j is row i's j-th word.
+    fn load_columns(self, rows: &[u8], stride: usize) -> [Self::Bytes; 4];
+    fn as_f32(self, words: Self::Bytes) -> Self::Floats;
+    /// The first and the second half of each lane.
+    fn as_f16_pairs(self, words: Self::Bytes) -> [Self::Floats; 2];
+    fn as_bf16_pairs(self, words: Self::Bytes) -> [Self::Floats; 2];
+    /// Each lane as a signed integer.
+    fn to_floats(self, words: Self::Bytes) -> Self::Floats;
+    /// The same word in every lane.
+    fn word(self, word: u32) -> Self::Bytes;
+    fn and(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes;
+    fn or(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes;
+    fn xor(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes;
+    /// Shifts each lane by less than 32 bits.
+    fn shift_left(self, words: Self::Bytes, bits: u32) -> Self::Bytes;
+    fn shift_right(self, words: Self::Bytes, bits: u32) -> Self::Bytes;
+    /// Replaces each byte, which is under 16, with that entry of the table.
+    fn look_up(self, table: &[u8; 16], indices: Self::Bytes) -> Self::Bytes;
+    /// In each lane, the exact dot product of its levels with the same 16 or 32 signed bytes.
+    /// Levels have `bits` bits, from 2 to 6; or 8, less [`Self::BYTE_CENTRE`].
+    fn dot(self, bits: u32, levels: &[Self::Bytes], inputs: &[[u8; 4]]) -> Self::Floats;
+
+    /// Hints that this address, which need not be valid, will soon be read.
+    fn prefetch(self, address: *const u8);
+
+    #[inline(always)]
+    fn load(self, from: &[f32; N]) -> Self::Floats {
+        self.load_f32(&bytemuck::cast_slice::<f32, [u8; 4]>(from).as_chunks().0[0])
+    }
+
+    /// The bits of `mask` in each lane, after a shift to the right.
+    #[inline(always)]
+    fn field(self, words: Self::Bytes, shift: u32, mask: u32) -> Self::Bytes {
+        self.and(self.shift_right(words, shift), self.word(mask))
+    }
+
+    #[inline(always)]
+    fn lanes(self, value: Self::Floats) -> [f32; N] {
+        let mut lanes = [0.0; N];
+        self.store(value, &mut lanes);
+        lanes
+    }
+
+    #[inline(always)]
+    fn sum(self, value: Self::Floats) -> f32 {
+        self.sums([value; 4])[0]
+    }
+}
+
+/// The start of `N` rows, having checked that each has 16 bytes.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[inline(always)]
+pub fn checked_rows<const N: usize>(rows: &[u8], stride: usize) -> *const u8 {
+    assert!(stride <= u32::MAX as usize && (N - 1) * stride + 16 <= rows.len());
+    rows.as_ptr()
+}
+
+/// Code that is compiled once for each instruction set. Mark `run` and all that it calls
+/// `#[inline(always)]`, or they are compiled without the instructions.
+pub trait Kernel {
+    fn run<const N: usize, S: Simd<N>>(self, simd: S);
+}
