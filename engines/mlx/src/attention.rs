@@ -1,103 +1,99 @@
-//! The attention block: projections, rotary embedding and the KV cache.
+//! Attention between its two projections.
 
 use anyhow::Result;
 use mlx_rs::fast::{self, ScaledDotProductAttentionMask as Mask};
-use mlx_rs::{Array, Dtype, ops};
-use titan_checkpoint::Architecture;
+use mlx_rs::{Array, ops};
+use titan_ops::{Attention, Norm, Plan, Span, State};
 
-use crate::experts::{clamp, scale};
-use crate::raw::{overwrite, slice};
-use crate::tensor::{Tensor, apply};
+use crate::dense::DenseWeights;
+use crate::kv_cache::{KvCache, POSITIONS};
+use crate::raw::slice;
+use crate::values::{clamp, vector};
 
-/// The KV cache grows by this many positions at a time.
-pub const KV_STEP: usize = 256;
-/// Of [1, heads, positions, head size].
-const POSITIONS: usize = 2;
+/// From [rows, q + k + v] to [rows, q]. Each sequence attends in a call of its own.
+pub fn run(
+    weights: &DenseWeights,
+    qkv: &Array,
+    layer: &Attention,
+    states: &mut [State],
+    plan: &Plan,
+) -> Result<Array> {
+    let (q_width, kv_width) = (layer.q_width(), layer.kv_width());
+    let part = |start, width, norm| {
+        split_heads(weights, slice(qkv, 1, start..start + width, 1)?, layer, norm)
+    };
+    let queries = part(0, q_width, layer.qk_norm.map(|[norm, _]| norm))?;
+    let keys = part(q_width, kv_width, layer.qk_norm.map(|[_, norm]| norm))?;
+    let values = part(q_width + kv_width, kv_width, None)?;
+    let (rope, sinks) = (Rope::new(layer), layer.sinks.map(|id| weights.vector(id)).transpose()?);
 
-pub struct Attention {
-    model: Architecture,
-    dtype: Dtype,
+    let attend = |(span, state): (&Span, &mut State)| -> Result<Array> {
+        let own = |heads| slice(heads, POSITIONS, span.rows(), 1);
+        let cache = state.get_mut::<KvCache>();
+        let queries = rope.apply(own(&queries)?, span.position)?.as_dtype(cache.dtype())?;
+        let new = [rope.apply(own(&keys)?, span.position)?, own(&values)?];
+        let [keys, values] = cache.append_kv(new, span.positions())?;
+
+        let seen = keys.shape()[POSITIONS] as usize;
+        let band = layer.window.filter(|&it| seen > it).map(|it| band(span.len, seen, it));
+        let mask = band.as_ref().map(Mask::Array).or((span.len > 1).then_some(Mask::Causal));
+        let sinks = sinks.map(|sinks| sinks.as_dtype(cache.dtype())).transpose()?;
+        let (scale, sinks) = (layer.scale, sinks.as_ref());
+        let heads = fast::scaled_dot_product_attention(queries, keys, values, scale, mask, sinks)?;
+        Ok(heads.swap_axes(1, 2)?.reshape(&[span.len as i32, -1])?)
+    };
+    let outputs = plan.spans.iter().zip(states).map(attend).collect::<Result<Vec<_>>>()?;
+    Ok(ops::concatenate(&outputs, 0)?)
+}
+
+/// From [rows, width] to [1, heads, rows, head size], normed and clamped.
+fn split_heads(
+    weights: &DenseWeights,
+    mut x: Array,
+    layer: &Attention,
+    norm: Option<Norm>,
+) -> Result<Array> {
+    let rows = x.dim(0);
+    if let Some(norm) = norm {
+        x = weights.norm(&x.reshape(&[-1, weights.vector(norm.weight)?.dim(0)])?, norm)?;
+    }
+    if let Some(limit) = layer.clamp {
+        x = clamp(&x, limit)?;
+    }
+    Ok(x.reshape(&[1, rows, -1, layer.head_size as i32])?.swap_axes(1, 2)?)
+}
+
+/// A layer's rotary embedding, as MLX takes it.
+struct Rope {
     /// Positions per radian, which is what MLX means by frequencies.
     periods: Array,
-    /// Each layer's keys and values.
-    histories: Vec<[Array; 2]>,
+    /// For each value of a head: the scale where it is rotated, and 1 after that.
+    scales: Option<Array>,
+    neighbours: bool,
 }
 
-impl Attention {
-    pub fn new(model: &Architecture, dtype: Dtype) -> Result<Self> {
-        let periods: Vec<_> = model.rope.frequencies.iter().map(|it| it.recip()).collect();
-        let empty =
-            ops::zeros_dtype(&[1, model.kv_heads as i32, 0, model.head_size as i32], dtype)?;
-        Ok(Self {
-            model: model.clone(),
-            dtype,
-            periods: Array::from_slice(&periods, &[periods.len() as i32]),
-            histories: vec![[empty.clone(), empty]; model.layers],
-        })
+impl Rope {
+    fn new(Attention { rope, head_size, .. }: &Attention) -> Self {
+        let periods: Vec<_> = rope.frequencies.iter().map(|it| it.recip()).collect();
+        let scales = (rope.scale != 1.0).then(|| {
+            let mut scales = vec![rope.scale; 2 * periods.len()];
+            scales.resize(*head_size, 1.0);
+            vector(&scales)
+        });
+        Self { periods: vector(&periods), scales, neighbours: rope.neighbours }
     }
 
-    /// The block's output for the normalised `x`, [tokens, hidden], which starts at `position`.
-    pub fn run(
-        &mut self,
-        weights: &titan_checkpoint::Attention<Tensor>,
-        layer: usize,
-        x: &Array,
-        position: usize,
-    ) -> Result<Array> {
-        let [query_norm, key_norm] = [0, 1].map(|at| weights.qk_norms.as_ref().map(|it| &it[at]));
-        let queries = self.heads(apply(&weights.query, x, None)?, query_norm, Some(position))?;
-        let keys = self.heads(apply(&weights.key, x, None)?, key_norm, Some(position))?;
-        let values = self.heads(apply(&weights.value, x, None)?, None, None)?;
-
-        let (tokens, window) = (x.dim(0) as usize, weights.window.unwrap_or(usize::MAX));
-        let seen = (position + 1).saturating_sub(window)..position + tokens;
-        let [key_history, value_history] = &mut self.histories[layer];
-        remember(key_history, &keys, position)?;
-        remember(value_history, &values, position)?;
-        let keys = slice(key_history, POSITIONS, seen.clone(), 1)?;
-        let values = slice(value_history, POSITIONS, seen.clone(), 1)?;
-
-        let band = (seen.len() > window).then(|| band(tokens, seen.len(), window));
-        let mask = band.as_ref().map(Mask::Array).or((tokens > 1).then_some(Mask::Causal));
-        let sinks = match &weights.sinks {
-            Some(sinks) => Some(sinks.vector()?.as_dtype(self.dtype)?),
-            None => None,
-        };
-        let (factor, sinks) = (self.model.attention_scale, sinks.as_ref());
-        let mixed = fast::scaled_dot_product_attention(queries, keys, values, factor, mask, sinks)?;
-        apply(&weights.output, &mixed.swap_axes(1, 2)?.reshape(&[tokens as i32, -1])?, None)
-    }
-
-    /// From [tokens, width] to [1, heads, tokens, head size], rotated if there is a `position`.
-    fn heads(&self, mut x: Array, norm: Option<&Tensor>, position: Option<usize>) -> Result<Array> {
-        let Architecture { head_size, norm_epsilon, qkv_limit, ref rope, .. } = self.model;
-        let (tokens, size) = (x.dim(0), head_size as i32);
-        if let Some(norm) = norm {
-            let norm = norm.vector()?;
-            x = fast::rms_norm(x.reshape(&[-1, norm.dim(0)])?, Some(&norm), norm_epsilon)?;
+    /// `heads` starts at `position`.
+    fn apply(&self, mut heads: Array, position: usize) -> Result<Array> {
+        let (rotated, offset) = (2 * self.periods.dim(0), position as i32);
+        if rotated == 0 {
+            return Ok(heads);
         }
-        if let Some(limit) = qkv_limit {
-            x = clamp(&x, limit)?;
+        if let Some(scales) = &self.scales {
+            heads = heads.multiply(scales)?;
         }
-        x = x.reshape(&[1, tokens, -1, size])?.swap_axes(1, 2)?;
-        if let Some(position) = position {
-            let (x_scaled, offset) = (scale(&x, rope.scale)?, position as i32);
-            x = fast::rope(x_scaled, size, rope.neighbours, None, 1.0, offset, &self.periods)?;
-        }
-        Ok(x.as_dtype(self.dtype)?)
+        Ok(fast::rope(heads, rotated, self.neighbours, None, 1.0, offset, &self.periods)?)
     }
-}
-
-fn remember(history: &mut Array, new: &Array, position: usize) -> Result<()> {
-    let needed = (position + new.shape()[POSITIONS] as usize).next_multiple_of(KV_STEP) as i32;
-    let mut shape = history.shape().to_vec();
-    if shape[POSITIONS] < needed {
-        shape[POSITIONS] = needed - shape[POSITIONS];
-        let more = ops::zeros_dtype(&shape, history.dtype())?;
-        *history = ops::concatenate(&[&*history, &more], POSITIONS as i32)?;
-    }
-    *history = overwrite(history, POSITIONS, position, new)?;
-    Ok(())
 }
 
 /// Which of `seen` positions each of the last `tokens` of them attends to.

@@ -1,77 +1,70 @@
 mod device;
 
-use std::cell::{Cell, RefCell};
-use std::ops::Range;
+use std::sync::Arc;
 
-use anyhow::{Context, Error, Result, ensure};
-use mlx_rs::{Array, Dtype, fast, memory, ops, transforms};
-use titan_checkpoint::{Architecture, Encoding, MoeModel};
-use titan_offload::{Backend, Device, ExpertJob, Files, Share};
+use anyhow::{Context, Result, bail, ensure};
+use mlx_rs::{Array, Dtype, memory, ops, transforms};
+use titan_checkpoint::{Encoding, Float, Progress, WeightReader};
+use titan_ops::{
+    Backend, Device, ExpertJob, Input, Linear, Manifest, MatrixId, Norm, Op, Plan, Routed, Scale,
+    State, StateId, StateKind, StepSize, Tensor, Usage, VectorId,
+};
 
-use crate::attention::Attention;
-use crate::dense::Dense;
-use crate::experts::{self, scale};
-use crate::footprint::{CACHE_BYTES, Footprint};
-use crate::raw::{self, slice};
+use crate::dense::DenseWeights;
+use crate::footprint::{self, CACHE_BYTES, Footprint, with_usage};
+use crate::kv_cache::{KvCache, KvFormat};
+use crate::stream::on_stream;
 use crate::tables::Tables;
-use crate::tensor::{Precision, Tensor, apply, dtype, indices};
+use crate::values::{self, Values, array, tensor};
+use crate::weight::{Precision, indices};
+use crate::{attention, experts, raw, routing};
 
-/// A layer's experts, from its routing until they are combined.
+const BEST_STEP: usize = 256;
+const NOT_BEGUN: &str = "no layer of experts has begun";
+
+/// A layer's experts, from `begin_experts` until they are combined.
 struct Mixture {
     layer: usize,
-    normed: Array,  // [tokens, hidden]
-    logits: Array,  // [tokens, experts]
-    picks: Array,   // [tokens, top-k]
-    weights: Array, // [tokens, top-k, 1]
-    shared: Option<Array>,
+    input: Array,        // [rows, hidden]
     outputs: Vec<Array>, // each [pairs, 1, hidden]
-    /// The logits of later routers, by how many layers ahead they are.
-    ahead: RefCell<Vec<(usize, Array)>>,
 }
 
-/// It belongs to the thread that made it, as MLX's graphs do.
+/// Its operations only add to MLX's graph, which is computed when it is submitted or read. It may
+/// move between threads at any time.
 pub struct MlxBackend {
-    model: MoeModel,
+    manifest: Arc<Manifest>,
     precision: Precision,
+    /// The type of keys and values.
+    kv: Float,
     footprint: Footprint,
-    dense: Option<Dense>,
-    attention: Attention,
+    weights: DenseWeights,
     tables: Tables,
     /// For each layer, its table and each expert's row. Empty until all are resident.
     resident: Vec<(usize, Array)>,
-    position: usize,
-    residual: Array, // [tokens, hidden], f32
     mixture: Option<Mixture>,
-    /// How far ahead plugins have looked. Those logits are computed along with each routing, so
-    /// only a plugin's first look costs a synchronisation.
-    distances: RefCell<Vec<usize>>,
-    /// From a call that could not return it.
-    failure: Cell<Option<Error>>,
-    synchronisations: Cell<u64>,
+    synchronisations: u64,
 }
 
 impl MlxBackend {
     /// Reads nothing yet.
-    pub fn new(model: &MoeModel, precision: Precision) -> Result<Self> {
+    pub fn new(manifest: Arc<Manifest>, precision: Precision) -> Result<Self> {
         ensure!(
-            !model.matrices().any(|matrix| matches!(matrix.encoding, Encoding::Ggml(_))),
+            !manifest.tensors().any(|matrix| matches!(matrix.encoding, Encoding::Ggml(_))),
             "the mlx engine cannot run GGUF's quantised weights; use --engine cpu"
         );
-        let kv = precision.of(&model.layers[0].attention.key.weight);
+        // Keys and values take the type of the first projection, which is attention's.
+        let first = with_usage(&manifest, Usage::Linear).flat_map(|matrix| &matrix.parts).next();
+        let kv = first.map_or(Float::F32, |matrix| precision.of(matrix));
         Ok(Self {
-            model: model.clone(),
             precision,
-            footprint: Footprint::new(model, precision, kv),
-            dense: None,
-            attention: Attention::new(&model.architecture, dtype(kv))?,
-            tables: Tables::new(model, precision)?,
+            kv,
+            footprint: Footprint::new(&manifest, precision, kv),
+            weights: DenseWeights::default(),
+            tables: Tables::new(&manifest, precision)?,
             resident: Vec::new(),
-            position: 0,
-            residual: Array::from_f32(0.0),
             mixture: None,
-            distances: RefCell::default(),
-            failure: Cell::default(),
-            synchronisations: Cell::default(),
+            synchronisations: 0,
+            manifest,
         })
     }
 
@@ -81,190 +74,183 @@ impl MlxBackend {
         self
     }
 
-    fn dense(&self) -> Result<&Dense> {
-        self.dense.as_ref().context("the model is not loaded")
-    }
-
-    fn mixture(&mut self) -> Result<&mut Mixture> {
-        self.mixture.as_mut().context("no layer is routed")
-    }
-
-    /// Every wait of a step goes through here.
-    fn wait_for<'a>(&self, arrays: impl IntoIterator<Item = &'a Array>) -> Result<()> {
-        self.synchronisations.set(self.synchronisations.get() + 1);
-        Ok(transforms::eval(arrays)?)
-    }
-
-    fn normalise(&self, x: &Array, weight: &Tensor) -> Result<Array> {
-        Ok(fast::rms_norm(x, Some(&weight.vector()?), self.model.architecture.norm_epsilon)?)
-    }
-
-    fn add_to_residual(&mut self, output: &Array) -> Result<()> {
-        let factor = self.model.architecture.residual_scale;
-        self.residual = self.residual.add(scale(output, factor)?)?;
-        Ok(())
-    }
-
-    /// The input and the logits of a layer's router, on the residual as it is.
-    fn router(&self, layer: usize) -> Result<(Array, Array)> {
-        let router = &self.dense()?.layers[layer].router;
-        let normed = self.normalise(&self.residual, &router.norm)?;
-        let logits = apply(&router.logits, &normed, None)?.as_dtype(Dtype::Float32)?;
-        Ok((normed, logits))
-    }
-
-    /// The weights are computed here even when the host has its own, which may round otherwise.
-    /// The sort is stable, so the picks are in the host's order.
-    fn begin_mixture(&self, layer: usize) -> Result<Mixture> {
-        let Architecture { top_k, normalise_picks, .. } = self.model.architecture;
-        let (normed, logits) = self.router(layer)?;
-        let picks = slice(&ops::argsort_axis(logits.negative()?, 1)?, 1, 0..top_k, 1)?;
-        let weights = match normalise_picks {
-            true => ops::softmax_axis(logits.take_along_axis(&picks, 1)?, 1, true)?,
-            false => ops::softmax_axis(&logits, 1, true)?.take_along_axis(&picks, 1)?,
-        };
-        let (weights, ahead) = (weights.expand_dims(2)?, RefCell::default());
-        Ok(Mixture { layer, normed, logits, picks, weights, shared: None, outputs: vec![], ahead })
-    }
-
-    /// An output for each of `tokens`, from the expert in the same entry of a table's `rows`.
-    fn run_pairs(&self, table: usize, tokens: &Array, rows: &Array) -> Result<Array> {
-        let mixture = self.mixture.as_ref().context("no layer is routed")?;
-        let x = mixture.normed.take_axis(tokens, 0)?.expand_dims(1)?;
-        let expert = self.tables.view(table, mixture.layer)?;
-        experts::run(expert, self.model.architecture.activation, &x, Some(rows))
-    }
-
-    /// `outputs` is in the order of the picks.
-    fn finish_mixture(&mut self, outputs: &Array) -> Result<()> {
-        let Mixture { picks, weights, shared, .. } =
-            self.mixture.take().context("no layer is routed")?;
-        let outputs = outputs.reshape(&[picks.dim(0), picks.dim(1), -1])?;
-        let sum = outputs.multiply(weights)?.sum_axis(1, false)?;
-        self.add_to_residual(&shared.map_or(Ok(sum.clone()), |shared| sum.add(shared))?)
-    }
-
-    fn look_ahead(&self, token: usize, layer: usize, out: &mut Vec<f32>) -> Result<()> {
-        let mixture = self.mixture.as_ref().context("no layer is routed")?;
-        let (distance, mut ahead) = (layer - mixture.layer, mixture.ahead.borrow_mut());
-        if let Some((_, logits)) = ahead.iter().find(|known| known.0 == distance) {
-            return append_row(logits, token, out);
-        }
-        let logits = self.router(layer)?.1;
-        self.wait_for([&logits])?;
-        self.distances.borrow_mut().push(distance);
-        append_row(&logits, token, out)?;
-        ahead.push((distance, logits));
-        Ok(())
-    }
-
-    fn keep_failure(&self, outcome: Result<()>) {
-        if let Err(error) = outcome {
-            self.failure.set(Some(error));
-        }
+    /// An output for each of `rows` of `input`, from the expert in the same entry of `slots`, which
+    /// counts within the table.
+    fn run_pairs(
+        &self,
+        layer: usize,
+        table: usize,
+        input: &Array,
+        rows: &Array,
+        slots: &Array,
+    ) -> Result<Array> {
+        let x = input.take_axis(rows, 0)?.expand_dims(1)?;
+        let activation = self.manifest.expert_layers[layer].activation;
+        experts::run(self.tables.view(table, layer)?, activation, &x, slots)
     }
 }
 
 impl Backend for MlxBackend {
-    fn fixed_bytes(&self, chunk: usize) -> u64 {
-        self.footprint.fixed_bytes(chunk) as u64
+    fn name(&self) -> &'static str {
+        "mlx"
     }
 
-    fn kv_bytes(&self, positions: usize, chunk: usize) -> u64 {
-        self.footprint.kv_bytes(positions, chunk) as u64
+    fn device_name(&self) -> String {
+        raw::device_name().into()
     }
 
-    fn load(&mut self, files: &Files, _chunk: usize) -> Result<()> {
-        memory::set_cache_limit(CACHE_BYTES)?;
-        // Otherwise macOS may page the weights out between tokens.
-        if let Some(bytes) = raw::gpu_limit(c"max_recommended_working_set_size") {
-            memory::set_wired_limit(bytes)?;
-        }
-        self.dense = Some(Dense::read(&self.model, files, self.precision)?);
-        Ok(())
+    fn supports(&self, op: Op) -> bool {
+        use Op::*;
+        matches!(op, Experts | Scaling | GroupedQueries | AttentionExtras | MlxWeights)
     }
 
-    fn embed(&mut self, tokens: &[u32], position: usize) -> Result<()> {
-        let tokens = Array::from_slice(tokens, &[tokens.len() as i32]);
-        let rows = self.dense()?.embedding.floats(Some(&tokens))?;
-        self.residual = scale(&rows, self.model.architecture.embedding_scale)?;
-        self.position = position;
-        Ok(())
+    fn best_step(&self) -> usize {
+        BEST_STEP
     }
 
-    fn attend(&mut self, layer: usize) -> Result<()> {
-        let dense = self.dense.as_ref().context("the model is not loaded")?;
-        let weights = &dense.layers[layer].attention;
-        let normed = self.normalise(&self.residual, &weights.norm)?;
-        let output = self.attention.run(weights, layer, &normed, self.position)?;
-        self.add_to_residual(&output)
+    fn matrix_bytes(&self, MatrixId(id): MatrixId) -> u64 {
+        footprint::matrix_bytes(&self.manifest.matrices[id], self.precision) as u64
     }
 
-    fn route(&mut self, layer: usize, logits: &mut [f32]) -> Result<()> {
-        let mut mixture = self.begin_mixture(layer)?;
-        let ahead = mixture.ahead.get_mut();
-        ahead.push((0, mixture.logits.clone()));
-        for &distance in self.distances.borrow().iter() {
-            if layer + distance < self.model.layers.len() {
-                ahead.push((distance, self.router(layer + distance)?.1));
+    fn working_bytes(&self, step: StepSize) -> u64 {
+        self.footprint.working_bytes(step) as u64
+    }
+
+    fn state_bytes(&self, StateId(id): StateId, len: usize, step: usize) -> u64 {
+        (match &self.manifest.states[id].kind {
+            StateKind::Kv(it) => self.footprint.kv_bytes(KvFormat::new(it, self.kv), len, step),
+            StateKind::Recurrent(floats) => floats * size_of::<f32>(),
+        }) as u64
+    }
+
+    fn load(&mut self, reader: &WeightReader, progress: &mut dyn Progress) -> Result<()> {
+        on_stream(|| {
+            memory::set_cache_limit(CACHE_BYTES)?;
+            // Otherwise macOS may page the weights out between tokens.
+            if let Some(bytes) = raw::gpu_limit(c"max_recommended_working_set_size") {
+                memory::set_wired_limit(bytes)?;
             }
+            self.manifest.vectors.iter().try_for_each(|it| self.weights.read_vector(it, reader))
+        })?;
+        for (id, matrix) in self.manifest.matrices.iter().enumerate() {
+            on_stream(|| self.weights.read_matrix(matrix, reader, self.precision))?;
+            progress.advance(self.matrix_bytes(MatrixId(id)))?;
         }
-        self.wait_for(ahead.iter().map(|(_, logits)| logits).chain([&self.residual]))?;
-        logits.copy_from_slice(mixture.logits.try_as_slice()?);
-        self.mixture = Some(mixture);
         Ok(())
     }
 
-    fn run_shared(&mut self, layer: usize) -> Result<()> {
-        let x = self.mixture()?.normed.clone();
-        let Some(shared) = &self.dense()?.layers[layer].shared else { return Ok(()) };
-        let output = experts::run(&shared.expert, self.model.architecture.activation, &x, None)?;
-        let output = output.multiply(ops::sigmoid(apply(&shared.gate, &x, None)?)?)?;
-        transforms::async_eval([&output])?;
-        self.mixture()?.shared = Some(output);
-        Ok(())
+    fn new_state(&mut self, StateId(id): StateId) -> Result<State> {
+        let StateKind::Kv(layer) = &self.manifest.states[id].kind else {
+            bail!("this engine lacks recurrent state");
+        };
+        on_stream(|| KvCache::new(KvFormat::new(layer, self.kv))).map(State::new)
     }
 
-    fn run_experts(&mut self, jobs: &[ExpertJob<'_>], slots: &[usize]) -> Result<()> {
-        let pairs = jobs.iter().zip(slots).flat_map(|(job, &slot)| {
-            let place = self.tables.place(slot);
-            job.tokens.iter().map(move |&token| (token, place))
-        });
-        let pairs: Vec<_> = pairs.collect();
-        let mut outputs = Vec::new();
-        for run in pairs.chunk_by(|(_, (table, _)), (_, (next, _))| table == next) {
-            let tokens = indices(run.iter().map(|&(token, _)| token));
-            let (rows, (_, (table, _))) = (indices(run.iter().map(|&(_, (_, row))| row)), run[0]);
-            outputs.push(self.run_pairs(table, &tokens, &rows)?);
+    fn write(&mut self, values: &[f32], width: usize) -> Result<Tensor> {
+        compute(|| Ok(values::vector(values).reshape(&[-1, width as i32])?))
+    }
+
+    fn read<'a>(&mut self, x: &'a Tensor) -> Result<&'a [f32]> {
+        let on_host = &x.storage::<Values>().on_host;
+        if on_host.get().is_none() {
+            self.evaluate(&[x])?;
         }
-        // The device starts on these while the host waits for the rest to be read.
-        transforms::async_eval(&outputs)?;
-        self.mixture()?.outputs.extend(outputs);
+        on_stream(|| Ok(on_host.get().expect("it has been evaluated").try_as_slice()?))
+    }
+
+    fn embed(&mut self, lookups: &[(MatrixId, &[u32])]) -> Result<Tensor> {
+        compute(|| {
+            let mut rows = lookups.iter().map(|&(table, ids)| self.weights.embed(table, ids));
+            let first = rows.next().context("there is no table to look up")??;
+            rows.try_fold(first, |sum, rows| Ok(sum.add(rows?)?))
+        })
+    }
+
+    fn gather(&mut self, x: &Tensor, rows: &[u32], padding: Option<VectorId>) -> Result<Tensor> {
+        ensure!(padding.is_none(), "this engine lacks {}", Op::Chunking);
+        compute(|| Ok(array(x).take_axis(Array::from_slice(rows, &[rows.len() as i32]), 0)?))
+    }
+
+    fn linear(
+        &mut self,
+        x: &Tensor,
+        input: Input,
+        linear: Linear,
+        residual: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        compute(|| add_residual(self.weights.linear(array(x), input, linear)?, residual))
+    }
+
+    fn norm(&mut self, x: &Tensor, norm: Norm, residual: Option<&Tensor>) -> Result<Tensor> {
+        compute(|| add_residual(self.weights.norm(array(x), norm)?, residual))
+    }
+
+    fn attention(
+        &mut self,
+        qkv: Tensor,
+        layer: StateId,
+        states: &mut [State],
+        plan: &Plan,
+    ) -> Result<Tensor> {
+        let layer = self.manifest.attention(layer);
+        compute(|| attention::run(&self.weights, array(&qkv), layer, states, plan))
+    }
+
+    fn scale(&mut self, x: Tensor, scale: Scale) -> Result<Tensor> {
+        compute(|| match scale {
+            Scale::Multiply(factor) => values::scale(array(&x), factor),
+            Scale::Divide(divisor) => Ok(array(&x).divide(Array::from_f32(divisor))?),
+        })
+    }
+
+    fn add_scaled(&mut self, x: Tensor, scale: f32, y: Tensor) -> Result<Tensor> {
+        compute(|| add_residual(values::scale(array(&y), scale)?, Some(&x)))
+    }
+
+    fn add_gated(&mut self, x: Tensor, gate: Tensor, y: Tensor) -> Result<Tensor> {
+        compute(|| add_residual(array(&y).multiply(ops::sigmoid(array(&gate))?)?, Some(&x)))
+    }
+
+    fn begin_experts(&mut self, layer: usize, input: &Tensor) -> Result<()> {
+        self.mixture = Some(Mixture { layer, input: array(input).clone(), outputs: Vec::new() });
         Ok(())
     }
 
-    fn combine(&mut self, shares: &[Share]) -> Result<()> {
-        self.failure.take().map_or(Ok(()), Err)?;
-        let outputs = ops::concatenate(&self.mixture()?.outputs, 0)?;
-        self.finish_mixture(&outputs.take_axis(indices(shares.iter().map(|it| it.output)), 0)?)
-    }
-
-    fn logits(&mut self, rows: Range<usize>, out: &mut [f32]) -> Result<()> {
-        let dense = self.dense()?;
-        let normed = self.normalise(&slice(&self.residual, 0, rows, 1)?, &dense.final_norm)?;
-        let logits = dense.head.multiply(&normed, None)?.as_dtype(Dtype::Float32)?;
-        let logits = scale(&logits, self.model.architecture.logit_divisor.recip())?;
-        self.wait_for([&logits])?;
-        out.copy_from_slice(logits.try_as_slice()?);
+    fn run_experts(&mut self, jobs: &[ExpertJob<'_>]) -> Result<()> {
+        let Mixture { layer, input, .. } = self.mixture.as_ref().context(NOT_BEGUN)?;
+        let table_of = |job: &ExpertJob<'_>| self.tables.place(job.slot).0;
+        let in_one_table = |jobs: &[ExpertJob<'_>]| {
+            let rows = indices(jobs.iter().flat_map(|job| job.rows).copied());
+            let slots = jobs.iter().flat_map(|job| job.rows.iter().map(|_| job.slot));
+            let slots = indices(slots.map(|slot| self.tables.place(slot).1));
+            self.run_pairs(*layer, table_of(&jobs[0]), input, &rows, &slots)
+        };
+        let outputs = on_stream(|| {
+            let runs = jobs.chunk_by(|job, next| table_of(job) == table_of(next));
+            let outputs = runs.map(in_one_table).collect::<Result<Vec<_>>>()?;
+            // The device starts on these while the host waits for the rest to be read.
+            transforms::async_eval(&outputs)?;
+            Ok(outputs)
+        })?;
+        self.mixture.as_mut().context(NOT_BEGUN)?.outputs.extend(outputs);
         Ok(())
     }
 
-    fn lookahead(&self, token: usize, layer: usize, out: &mut Vec<f32>) {
-        self.keep_failure(self.look_ahead(token, layer, out));
-    }
-
-    fn hidden(&self, token: usize, out: &mut Vec<f32>) {
-        self.keep_failure(append_row(&self.residual, token, out));
+    fn combine(&mut self, x: Tensor, routed: Routed<'_>, scale: f32) -> Result<Tensor> {
+        let Mixture { layer, outputs, .. } = self.mixture.take().context(NOT_BEGUN)?;
+        let rule = self.manifest.expert_layers[layer].rule;
+        let shape = [x.rows() as i32, rule.top_k as i32];
+        compute(|| {
+            let weights = match routed.rule_logits {
+                Some(logits) => {
+                    routing::weigh(rule, array(logits), &Array::from_slice(routed.experts, &shape))?
+                }
+                None => Array::from_slice(routed.weights, &shape),
+            };
+            let order = indices(routed.outputs.iter().copied());
+            let outputs = ops::concatenate(&outputs, 0)?.take_axis(order, 0)?;
+            routing::combine(array(&x), &outputs, &weights, scale)
+        })
     }
 
     fn device(&self) -> Option<&dyn Device> {
@@ -276,9 +262,14 @@ impl Backend for MlxBackend {
     }
 }
 
-/// Of an f32 matrix that has been evaluated.
-fn append_row(matrix: &Array, row: usize, out: &mut Vec<f32>) -> Result<()> {
-    let width = matrix.dim(1) as usize;
-    out.extend_from_slice(&matrix.try_as_slice()?[row * width..][..width]);
-    Ok(())
+fn compute(graph: impl FnOnce() -> Result<Array>) -> Result<Tensor> {
+    on_stream(|| graph().map(tensor))
+}
+
+/// The sum is f32, as the residual is.
+fn add_residual(x: Array, residual: Option<&Tensor>) -> Result<Array> {
+    Ok(match residual {
+        Some(residual) => array(residual).as_dtype(Dtype::Float32)?.add(x)?,
+        None => x,
+    })
 }

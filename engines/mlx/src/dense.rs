@@ -1,59 +1,107 @@
-//! The weights that every token needs.
+//! The weights that stay in memory, and the operations that need nothing else.
 
-use anyhow::Result;
-use mlx_rs::{Array, Dtype};
-use titan_checkpoint::{Attention, Matrix, MoeModel, Router, SharedExpert};
-use titan_offload::{Files, Resident};
+use anyhow::{Context, Result, bail, ensure};
+use mlx_rs::{Array, Dtype, fast, ops};
+use titan_checkpoint::{Encoding, Matrix, WeightReader};
+use titan_ops::{DenseMatrix, DenseVector, Input, Linear, MatrixId, Norm, Op, VectorId};
 
-use crate::tensor::{Precision, Tensor, Tensors, dtype};
+use crate::experts::swiglu;
+use crate::raw::{from_bytes, item_bytes, slice};
+use crate::values::vector;
+use crate::weight::{Precision, Weight, dtype};
 
-pub struct DenseLayer {
-    pub attention: Attention<Tensor>,
-    pub router: Router<Tensor>,
-    pub shared: Option<SharedExpert<Tensor>>,
+const NOT_LOADED: &str = "the model is not loaded";
+
+/// In the manifest's order.
+#[derive(Default)]
+pub struct DenseWeights {
+    /// Each has one array for each run of parts that share an encoding.
+    matrices: Vec<Vec<Weight>>,
+    vectors: Vec<Array>,
 }
 
-pub struct Dense {
-    pub embedding: Tensor,
-    pub final_norm: Tensor,
-    pub head: Tensor,
-    pub layers: Vec<DenseLayer>,
-}
+impl DenseWeights {
+    pub fn read_matrix(
+        &mut self,
+        matrix: &DenseMatrix,
+        reader: &WeightReader,
+        precision: Precision,
+    ) -> Result<()> {
+        let runs = matrix.runs().map(|run| read(run, reader, precision_of(matrix, precision)));
+        self.matrices.push(runs.collect::<Result<_>>()?);
+        Ok(())
+    }
 
-impl Dense {
-    pub fn read(model: &MoeModel, files: &Files, precision: Precision) -> Result<Self> {
-        let mut tensors =
-            Tensors::build(&model.dense_matrices(), |matrix| read(matrix, files, precision))?;
-        let (embedding, final_norm) = (tensors.take(), tensors.take());
-        let head = model.head.map_or_else(|| embedding.clone(), |_| tensors.take());
-        let next = &mut |_: &Matrix| tensors.take();
-        let layers = model.layers.iter().map(|layer| DenseLayer {
-            attention: layer.attention.map(next),
-            router: layer.router.map(next),
-            shared: layer.shared.as_ref().map(|shared| shared.map(next)),
-        });
-        Ok(Self { embedding, final_norm, head, layers: layers.collect() })
+    pub fn read_vector(&mut self, values: &DenseVector, reader: &WeightReader) -> Result<()> {
+        self.vectors.push(vector(&values.read(reader)?));
+        Ok(())
+    }
+
+    pub fn vector(&self, VectorId(id): VectorId) -> Result<&Array> {
+        self.vectors.get(id).context(NOT_LOADED)
+    }
+
+    /// Some rows of a table, as f32.
+    pub fn embed(&self, table: MatrixId, ids: &[u32]) -> Result<Array> {
+        let [table] = self.matrix(table)? else { bail!("a table has more than one encoding") };
+        table.floats(&Array::from_slice(ids, &[ids.len() as i32]))
+    }
+
+    /// In f32, as its weight is.
+    pub fn norm(&self, x: &Array, norm: Norm) -> Result<Array> {
+        ensure!(norm.bias.is_none(), "this engine lacks {}", Op::LayerNorm);
+        Ok(fast::rms_norm(x, Some(self.vector(norm.weight)?), norm.epsilon)?)
+    }
+
+    pub fn linear(&self, x: &Array, input: Input, linear: Linear) -> Result<Array> {
+        let x = match input {
+            Input::Plain => x.clone(),
+            Input::Normed(norm) => self.norm(x, norm)?,
+            Input::SwiGlu => {
+                let half = x.dim(1) as usize / 2;
+                swiglu(&slice(x, 1, half..2 * half, 1)?, &slice(x, 1, 0..half, 1)?)?
+            }
+            Input::Gelu => bail!("this engine lacks {}", Op::Gelu),
+        };
+        let runs = self.matrix(linear.weight)?.iter().map(|run| run.multiply(&x, None));
+        let output = ops::concatenate(&runs.collect::<Result<Vec<_>>>()?, 1)?;
+        Ok(match linear.bias {
+            Some(bias) => output.add(self.vector(bias)?)?,
+            None => output,
+        })
+    }
+
+    fn matrix(&self, MatrixId(id): MatrixId) -> Result<&[Weight]> {
+        Ok(self.matrices.get(id).context(NOT_LOADED)?)
     }
 }
 
-/// The precision of a dense matrix. Vectors join the residual's arithmetic.
-pub fn precision_of(matrix: &Matrix, precision: Precision) -> Precision {
-    if matrix.rows == 1 { Precision::F32 } else { precision }
+/// A matrix of one row, such as a gate, joins the residual's arithmetic.
+pub fn precision_of(matrix: &DenseMatrix, precision: Precision) -> Precision {
+    if matrix.rows() == 1 { Precision::F32 } else { precision }
 }
 
-/// Converts floats here, once, rather than in every product.
-fn read(matrix: &Matrix, files: &Files, precision: Precision) -> Result<Tensor> {
-    let precision = precision_of(matrix, precision);
-    let mut resident = Resident::reserve(&[*matrix])?;
-    resident.read(files)?;
-    let weights = resident.get(matrix);
-    let parts = [weights.data, weights.scales, weights.biases];
-    Tensor::new(matrix, precision, |range, stored, rows| {
-        let bytes = parts[matrix.ranges().iter().take_while(|&&it| it != range).count()];
-        let shape = [rows as i32, i32::try_from(bytes.len() / rows)?];
-        let mut array = Array::from_slice(bytes, &shape).view_dtype(stored)?;
+/// Stacks parts of one encoding. Floats are converted here, once, rather than in every matmul.
+fn read(parts: &[Matrix], reader: &WeightReader, precision: Precision) -> Result<Weight> {
+    let encoding = parts[0].encoding.float().map_or(parts[0].encoding, Encoding::Float);
+    let stack = Matrix { rows: parts.iter().map(|part| part.rows).sum(), encoding, ..parts[0] };
+    Weight::new(&stack, precision, |which, stored, rows| {
+        let row_bytes = encoding.row_bytes(stack.cols)[which];
+        let mut bytes = vec![0; rows * row_bytes];
+        if which == 0 {
+            reader.read_rows(parts, 0, encoding, &mut bytes)?;
+        } else {
+            let mut rest = &mut bytes[..];
+            for part in parts {
+                let out;
+                (out, rest) = rest.split_at_mut(part.rows * row_bytes);
+                reader.read(part.ranges()[which], out)?;
+            }
+        }
+        let mut array = from_bytes(&bytes, &[rows, row_bytes / item_bytes(stored)], stored)?;
+        drop(bytes);
         if !matches!(stored, Dtype::Uint8 | Dtype::Uint32) {
-            array = array.as_dtype(dtype(precision.of(matrix)))?;
+            array = array.as_dtype(dtype(precision.of(&stack)))?;
         }
         array.eval()?;
         Ok(array)

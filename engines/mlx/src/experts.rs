@@ -2,20 +2,22 @@
 
 use anyhow::Result;
 use mlx_rs::{Array, ops};
-use titan_checkpoint::{Activation, Expert};
+use titan_checkpoint::Expert;
+use titan_ops::Activation;
 
 use crate::raw::slice;
-use crate::tensor::{Tensor, apply};
+use crate::values::{clamp, scale};
+use crate::weight::{Weight, apply};
 
 /// `down(activation(gate x, up x))`
 ///
-/// With `slots`, `x` is [pairs, 1, hidden]. Each pair of a token and an expert is a product of its
-/// own, so its result does not depend on which others the cache lets share the call.
+/// `x` is [pairs, 1, hidden]. Each pair of a token and an expert is a matmul of its own, so its
+/// result does not depend on which others the cache lets share the call.
 pub fn run(
-    expert: &Expert<Tensor>,
+    expert: &Expert<Weight>,
     activation: Activation,
     x: &Array,
-    slots: Option<&Array>,
+    slots: &Array,
 ) -> Result<Array> {
     let gate = apply(&expert.gate, x, slots)?;
     let (gate, up) = match &expert.up {
@@ -26,7 +28,7 @@ pub fn run(
         }
     };
     let gated = match activation {
-        Activation::SwiGlu => ops::sigmoid(&gate)?.multiply(&gate)?.multiply(up)?,
+        Activation::SwiGlu => swiglu(&gate, &up)?,
         Activation::Clamped { alpha, limit } => {
             let gate = ops::minimum(gate, Array::from_f32(limit))?;
             let up = clamp(&up, limit)?.add(Array::from_f32(1.0))?;
@@ -36,11 +38,6 @@ pub fn run(
     apply(&expert.down, &gated, slots)
 }
 
-pub fn clamp(x: &Array, limit: f32) -> Result<Array> {
-    Ok(ops::maximum(ops::minimum(x, Array::from_f32(limit))?, Array::from_f32(-limit))?)
-}
-
-/// Most families' factors are 1, which need cost no kernel.
-pub fn scale(x: &Array, factor: f32) -> Result<Array> {
-    Ok(if factor == 1.0 { x.clone() } else { x.multiply(Array::from_f32(factor))? })
+pub fn swiglu(gate: &Array, up: &Array) -> Result<Array> {
+    Ok(ops::sigmoid(gate)?.multiply(gate)?.multiply(up)?)
 }

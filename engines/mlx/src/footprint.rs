@@ -1,69 +1,98 @@
 //! The memory that the back end needs besides its slots. MLX allocates as it goes, so the part for
 //! intermediate results is an upper estimate.
 
-use titan_checkpoint::{Architecture, Encoding, Float, Matrix, MoeModel};
+use titan_checkpoint::{Encoding, Float, Matrix};
+use titan_ops::{Attention, DenseMatrix, Manifest, StepSize, Usage};
 
-use crate::attention::KV_STEP;
 use crate::dense::precision_of;
+use crate::kv_cache::{BLOCK, KvFormat};
 use crate::raw;
-use crate::tensor::{Precision, stored_float};
+use crate::weight::{Precision, stored_float};
 
 /// The freed buffers that MLX may keep for reuse.
 pub const CACHE_BYTES: usize = 32 << 20;
 /// Head sizes whose attention Metal computes without storing the scores, in prompts too.
 const FUSED_HEAD_SIZES: [usize; 3] = [64, 80, 128];
+/// One layer is being allocated while the one before runs.
+const LAYERS_AT_ONCE: usize = 2;
+const F32_BYTES: usize = size_of::<f32>();
 
 pub struct Footprint {
     fixed: usize,
     per_token: usize,
-    per_position: usize,
-    per_score: usize,
+    per_logit_row: usize,
+    /// For each attention layer, the bytes for each pair of a query and a key, and its window.
+    scores: Vec<(usize, Option<usize>)>,
+    formats: Vec<KvFormat>,
 }
 
 impl Footprint {
-    pub fn new(model: &MoeModel, precision: Precision, kv: Float) -> Self {
-        let Architecture { layers, hidden_size, heads, kv_heads, head_size, top_k, .. } =
-            model.architecture;
-        let Architecture { experts, expert_width, vocabulary, .. } = model.architecture;
-        let dense = |it: &Matrix| match converted_bytes(it, precision_of(it, precision)) {
-            0 => stored_bytes(it),
-            floats if it.encoding.is_quantised() => it.data.len as usize + floats,
-            floats => floats,
-        };
-        // A product in another type than the table's converts a layer's experts at most.
-        let converted = model.layers.iter().map(|layer| {
-            layer.experts[0].matrices().map(|it| converted_bytes(it, precision)).sum::<usize>()
+    pub fn new(manifest: &Manifest, precision: Precision, kv: Float) -> Self {
+        // A matmul in another type than the table's converts a layer's experts at most.
+        let converted = manifest.experts.iter().map(|layer| {
+            let matrices = layer[0].matrices();
+            layer.len() * matrices.map(|it| converted_bytes(it, precision)).sum::<usize>()
         });
-        let shared = model.layers.iter().filter_map(|layer| layer.shared.as_ref());
-        let shared_width = shared.map(|it| it.expert.down.weight.cols).max().unwrap_or(0);
-        let floats_per_token = top_k * 5 * (hidden_size + expert_width)
-            + 5 * shared_width
-            + 8 * (hidden_size + heads * head_size);
-        let fused = raw::is_gpu() && FUSED_HEAD_SIZES.contains(&head_size);
+        let score = |layer: &Attention| {
+            let is_fused = raw::is_gpu() && FUSED_HEAD_SIZES.contains(&layer.head_size);
+            let scores = if is_fused { 0 } else { 3 * layer.heads * kv.bytes() };
+            let mask = if layer.window.is_some() { LAYERS_AT_ONCE } else { 0 };
+            (scores + mask, layer.window)
+        };
+        let vocabulary = largest(with_usage(manifest, Usage::Head).map(DenseMatrix::rows));
         Self {
-            fixed: model.dense_matrices().iter().map(dense).sum::<usize>()
-                + 2 * experts * converted.max().unwrap_or(0)
-                + 2 * 4 * titan_offload::MAX_LOGIT_ROWS * vocabulary
-                + CACHE_BYTES,
-            // One layer is being allocated while the one before runs.
-            per_token: 2 * 4 * floats_per_token,
-            // Growing holds a layer's old and new cache at once.
-            per_position: (layers + 2) * 2 * kv_heads * head_size * kv.bytes(),
-            per_score: if fused { 0 } else { 3 * heads * kv.bytes() },
+            fixed: LAYERS_AT_ONCE * largest(converted) + CACHE_BYTES,
+            per_token: LAYERS_AT_ONCE * F32_BYTES * floats_per_token(manifest),
+            per_logit_row: 2 * F32_BYTES * vocabulary,
+            scores: manifest.attention_layers().map(score).collect(),
+            formats: manifest.attention_layers().map(|it| KvFormat::new(it, kv)).collect(),
         }
     }
 
-    pub fn fixed_bytes(&self, chunk: usize) -> usize {
-        self.fixed + chunk * self.per_token
+    pub fn working_bytes(&self, StepSize { tokens, logits, context }: StepSize) -> usize {
+        let scores = self.scores.iter().map(|&(bytes, window)| {
+            let seen = window.map_or(usize::MAX, |window| window - 1 + tokens);
+            bytes * seen.min(context.next_multiple_of(BLOCK))
+        });
+        self.fixed + tokens * (self.per_token + largest(scores)) + logits * self.per_logit_row
     }
 
-    pub fn kv_bytes(&self, positions: usize, chunk: usize) -> usize {
-        positions.next_multiple_of(KV_STEP) * (self.per_position + chunk * self.per_score)
+    /// A cache that grows has its old and new arrays at once, and every sequence of a step may
+    /// grow. So the layers of one format share the price of the copies that can be under way.
+    pub fn kv_bytes(&self, format: KvFormat, len: usize, step: usize) -> usize {
+        let layers = self.formats.iter().filter(|&&other| other == format).count();
+        let bytes = format.bytes(len, step);
+        bytes + (LAYERS_AT_ONCE.min(layers) * bytes).div_ceil(layers)
     }
 }
 
-fn stored_bytes(matrix: &Matrix) -> usize {
-    matrix.ranges().iter().map(|range| range.len as usize).sum()
+pub fn matrix_bytes(matrix: &DenseMatrix, precision: Precision) -> usize {
+    let bytes = |part: &Matrix| match converted_bytes(part, precision_of(matrix, precision)) {
+        0 => part.bytes() as usize,
+        floats if part.encoding.is_quantised() => part.data.len as usize + floats,
+        floats => floats,
+    };
+    matrix.parts.iter().map(bytes).sum()
+}
+
+/// The intermediate results of the widest attention, dense MLP and experts, and of every router.
+fn floats_per_token(manifest: &Manifest) -> usize {
+    let hidden = largest(manifest.hidden_sizes.iter().copied());
+    let layers = manifest.expert_layers.iter().zip(&manifest.experts);
+    let experts = layers
+        .map(|(layer, experts)| layer.rule.top_k * 5 * (hidden + experts[0].down.weight.cols));
+    largest(experts)
+        + 5 * largest(with_usage(manifest, Usage::Linear).map(DenseMatrix::cols))
+        + 8 * (hidden + largest(manifest.attention_layers().map(Attention::q_width)))
+        + manifest.experts.iter().map(Vec::len).sum::<usize>()
+}
+
+pub fn with_usage(manifest: &Manifest, usage: Usage) -> impl Iterator<Item = &DenseMatrix> {
+    manifest.matrices.iter().filter(move |matrix| matrix.usage == usage)
+}
+
+fn largest(sizes: impl Iterator<Item = usize>) -> usize {
+    sizes.max().unwrap_or(0)
 }
 
 /// The size of the matrix's floats once converted; 0 if they are used as they are.

@@ -1,4 +1,4 @@
-//! The MoE decoder's back end on MLX: Metal on Apple silicon, and Apple's CPU build elsewhere.
+//! The back end on MLX: Metal on Apple silicon, and Apple's CPU build elsewhere.
 //!
 //! Other machines need the feature `mlx`, without which this crate is empty.
 
@@ -9,17 +9,18 @@ mod backend;
 mod dense;
 mod experts;
 mod footprint;
+mod kv_cache;
 #[allow(unsafe_code)]
 mod raw;
+mod routing;
+#[allow(unsafe_code)]
+mod stream;
 #[allow(unsafe_code)]
 mod tables;
-mod tensor;
+mod values;
+mod weight;
 
 pub use backend::MlxBackend;
+pub use raw::device_name;
 pub use tables::{Install, measure_install};
-pub use tensor::Precision;
-
-/// `metal`, or `cpu` for Apple's CPU build of MLX.
-pub fn device_name() -> &'static str {
-    if raw::is_gpu() { "metal" } else { "cpu" }
-}
+pub use weight::Precision;

@@ -99,6 +99,20 @@ pub fn overwrite(array: &Array, axis: usize, first: usize, part: &Array) -> Resu
     })
 }
 
+/// A copy of `bytes`. Unlike a view of an array of bytes, it may be 2 GiB or more.
+pub fn from_bytes(bytes: &[u8], shape: &[usize], dtype: Dtype) -> Result<Array> {
+    let size = shape.iter().product::<usize>() * item_bytes(dtype);
+    ensure!(bytes.len() == size, "{} bytes are not an array of {shape:?}", bytes.len());
+    let shape = shape.iter().map(|&len| i32::try_from(len)).collect::<Result<Vec<_>, _>>()?;
+    // SAFETY: there are as many bytes as the shape and the type call for, and MLX copies them.
+    Ok(unsafe { Array::from_raw_data(bytes.as_ptr().cast(), &shape, dtype) })
+}
+
+pub fn item_bytes(dtype: Dtype) -> usize {
+    // SAFETY: the call takes no handle, and every `Dtype` is one of MLX's.
+    unsafe { sys::mlx_dtype_size(dtype.into()) }
+}
+
 /// Evaluates the array, and gives the address of its first element.
 pub fn address(array: &Array) -> Result<*mut u8> {
     array.eval()?;
@@ -116,6 +130,11 @@ pub fn synchronise() -> Result<()> {
 
 pub fn is_gpu() -> bool {
     matches!(Device::try_default().and_then(|device| device.get_type()), Ok(DeviceType::Gpu))
+}
+
+/// `metal`, or `cpu` for Apple's CPU build of MLX.
+pub fn device_name() -> &'static str {
+    if is_gpu() { "metal" } else { "cpu" }
 }
 
 /// One of the sizes in Metal's `device_info`; none on the CPU.

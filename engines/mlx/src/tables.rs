@@ -1,13 +1,17 @@
 //! Slots in memory that MLX owns. An install is a read to a slot's address, which MLX never sees.
 
+use std::sync::{Arc, Mutex};
+
 use anyhow::{Context, Result, ensure};
 use mlx_rs::{Array, Dtype, memory, ops};
-use titan_checkpoint::{ByteRange, Expert, MoeModel};
-use titan_offload::{SlotAddress, SlotLayout};
+use titan_checkpoint::{ByteRange, Expert, Matrix};
+use titan_offload::{SlotLayout, SlotMemory};
+use titan_ops::Manifest;
 
 use crate::experts;
 use crate::raw::{self, address, slice};
-use crate::tensor::{Precision, Tensor, Tensors, indices};
+use crate::stream::on_stream;
+use crate::weight::{Precision, Weight, indices};
 
 /// MLX counts an axis in an `i32`, and a table is allocated as one axis of words.
 const MAX_TABLE_BYTES: usize = 4 * i32::MAX as usize;
@@ -16,9 +20,15 @@ const MAX_TABLE_BYTES: usize = 4 * i32::MAX as usize;
 struct Table {
     /// The slot in each row.
     slots: Vec<usize>,
-    start: *mut u8,
-    /// They keep the memory alive, and being shared they keep MLX from reusing it for an output.
-    views: Vec<Expert<Tensor>>,
+    /// [slots, words]. Being shared, its memory is never reused by MLX for an output.
+    rows: Array,
+    views: Vec<Expert<Weight>>,
+}
+
+impl Table {
+    fn holds_any(&self, slots: &[usize]) -> bool {
+        self.slots.iter().any(|slot| slots.contains(slot))
+    }
 }
 
 pub struct Tables {
@@ -36,8 +46,8 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn new(model: &MoeModel, precision: Precision) -> Result<Self> {
-        let layout = SlotLayout::new(model)?;
+    pub fn new(manifest: &Manifest, precision: Precision) -> Result<Self> {
+        let layout = SlotLayout::new(&manifest.experts)?;
         let mut kinds: Vec<Expert> = Vec::new();
         let kind_of = |expert: &Expert| {
             let known = kinds.iter().position(|kind| kind.matrices().eq(expert.matrices()));
@@ -58,25 +68,31 @@ impl Tables {
     }
 
     /// Makes a table for each layer's share of the slots, or more where that would be too large.
-    pub fn reserve(&mut self, slots: usize) -> Result<Vec<SlotAddress>> {
+    pub fn reserve(&mut self, slots: usize) -> Result<Vec<(usize, SlotMemory)>> {
         let room = self.max_bytes.min(MAX_TABLE_BYTES).saturating_sub(SlotLayout::ALIGNMENT);
         let rows = slots.div_ceil(self.kind_of_layer.len()).min(room / self.layout.slot_bytes);
         ensure!(rows > 0, "an expert is larger than the device's largest buffer; use --engine cpu");
         self.places = vec![(0, 0); slots];
         self.tables.resize_with(slots.div_ceil(rows), || None);
-        let mut addresses = Vec::new();
+        let mut memories = Vec::new();
         for (index, first) in (0..slots).step_by(rows).enumerate() {
-            addresses.extend(self.allocate(index, (first..slots.min(first + rows)).collect())?);
+            memories.extend(self.allocate(index, (first..slots.min(first + rows)).collect())?);
         }
-        Ok(addresses)
+        Ok(memories)
+    }
+
+    /// Every slot of the tables that hold these.
+    pub fn sharing_memory(&self, slots: &[usize]) -> Vec<usize> {
+        let tables = self.tables.iter().flatten().filter(|table| table.holds_any(slots));
+        tables.flat_map(|table| table.slots.clone()).collect()
     }
 
     /// Part of a Metal buffer cannot be freed, so each table that loses slots is replaced by a
     /// smaller one. The old one goes first: there is no memory for both.
-    pub fn give_up(&mut self, slots: &[usize]) -> Result<Vec<SlotAddress>> {
-        let mut addresses = Vec::new();
+    pub fn give_up(&mut self, slots: &[usize]) -> Result<Vec<(usize, SlotMemory)>> {
+        let mut memories = Vec::new();
         for index in 0..self.tables.len() {
-            let loses = |table: &mut Table| table.slots.iter().any(|slot| slots.contains(slot));
+            let loses = |table: &mut Table| table.holds_any(slots);
             let Some(mut kept) = self.tables[index].take_if(loses).map(|it| it.slots) else {
                 continue;
             };
@@ -84,10 +100,10 @@ impl Tables {
             memory::clear_cache()?;
             kept.retain(|slot| !slots.contains(slot));
             if !kept.is_empty() {
-                addresses.extend(self.allocate(index, kept)?);
+                memories.extend(self.allocate(index, kept)?);
             }
         }
-        Ok(addresses)
+        Ok(memories)
     }
 
     /// A slot's table and row.
@@ -96,23 +112,25 @@ impl Tables {
     }
 
     /// A table's slots as experts of this layer.
-    pub fn view(&self, table: usize, layer: usize) -> Result<&Expert<Tensor>> {
+    pub fn view(&self, table: usize, layer: usize) -> Result<&Expert<Weight>> {
         let table = self.tables[table].as_ref().context("the slot was given up")?;
         Ok(&table.views[self.kind_of_layer[layer]])
     }
 
-    fn allocate(&mut self, index: usize, slots: Vec<usize>) -> Result<Vec<SlotAddress>> {
-        let table = self.table_of(slots)?;
-        let mut addresses = Vec::new();
+    fn allocate(&mut self, index: usize, slots: Vec<usize>) -> Result<Vec<(usize, SlotMemory)>> {
+        let (table, len) = (self.table_of(slots)?, self.layout.slot_bytes);
+        // An array is not `Sync`, though nothing uses this one but to drop it.
+        let (start, owner) = (address(&table.rows)?, Arc::new(Mutex::new(table.rows.clone())));
+        let mut memories = Vec::new();
         for (row, &slot) in table.slots.iter().enumerate() {
             self.places[slot] = (index, row);
-            let start = table.start.wrapping_add(row * self.layout.slot_bytes);
-            // SAFETY: the row is aligned and lies in the table, which lasts until `give_up` or
-            // until `self` is dropped. MLX has finished zeroing it and from now on only reads it.
-            addresses.push(unsafe { SlotAddress::new(slot, start) });
+            // SAFETY: the row lies in the table, which `owner` keeps alive, and is handed out once.
+            // MLX has finished zeroing it and from now on only reads it.
+            let memory = unsafe { SlotMemory::new(start.add(row * len), len, owner.clone()) };
+            memories.push((slot, memory));
         }
         self.tables[index] = Some(table);
-        Ok(addresses)
+        Ok(memories)
     }
 
     fn table_of(&self, slots: Vec<usize>) -> Result<Table> {
@@ -124,24 +142,30 @@ impl Tables {
         let start = unaligned.wrapping_add(skip);
         let rows = slice(&whole, 0, skip / 4..skip / 4 + words, 1)?.reshape(&[count, -1])?;
 
-        let part = |range: ByteRange, dtype, matrix_rows: usize| {
-            let (typed, offset) = (rows.view_dtype(dtype)?, range.offset as usize);
-            let items =
-                offset / typed.item_size()..(offset + range.len as usize) / typed.item_size();
-            let view = slice(&typed, 1, items, 1)?.reshape(&[count, matrix_rows as i32, -1])?;
+        let check = |view: Array, offset| {
             ensure!(
                 address(&view)? == start.wrapping_add(offset),
                 "MLX copied a table of slots instead of viewing it; use --engine cpu"
             );
             Ok(view)
         };
-        let view = |kind: &Expert| {
-            let mut tensors = Tensors::build(kind.matrices(), |matrix| {
-                Tensor::new(matrix, self.precision, part)
-            })?;
-            Ok(kind.map(&mut |_| tensors.take()))
+        let part = |range: ByteRange, dtype, matrix_rows: usize| {
+            let (typed, offset) = (rows.view_dtype(dtype)?, range.offset as usize);
+            let items =
+                offset / typed.item_size()..(offset + range.len as usize) / typed.item_size();
+            check(slice(&typed, 1, items, 1)?.reshape(&[count, matrix_rows as i32, -1])?, offset)
         };
-        Ok(Table { views: self.kinds.iter().map(view).collect::<Result<_>>()?, slots, start })
+        let weight = |matrix: &Matrix| {
+            let part = |which: usize, dtype, rows| part(matrix.ranges()[which], dtype, rows);
+            Weight::new(matrix, self.precision, part)
+        };
+        let view = |kind: &Expert| {
+            // `map` cannot fail, so the weights are made ahead of it.
+            let mut weights = kind.matrices().map(weight).collect::<Result<Vec<_>>>()?.into_iter();
+            Ok(kind.map(&mut |_| weights.next().expect("there is a weight for each matrix")))
+        };
+        let views = self.kinds.iter().map(view).collect::<Result<_>>()?;
+        Ok(Table { slots, rows: check(rows, 0)?, views })
     }
 }
 
@@ -153,29 +177,33 @@ pub struct Install {
     pub smallest_view_bytes: usize,
     /// The most that MLX allocated meanwhile.
     pub extra_bytes: usize,
-    /// Whether the product changed with the bytes written to the slot's address.
+    /// Whether the output changed with the bytes written to the slot's address.
     pub seen: bool,
 }
 
 /// Writes to the last slot of a table of `slots`, as a read would, and computes on it.
 /// It fails if a view is not at its place in the table. MLX must be otherwise idle.
-pub fn measure_install(model: &MoeModel, slots: usize) -> Result<Install> {
-    let tables = Tables::new(model, Precision::Stored)?;
+pub fn measure_install(manifest: &Manifest, slots: usize) -> Result<Install> {
+    on_stream(|| install(manifest, slots))
+}
+
+fn install(manifest: &Manifest, slots: usize) -> Result<Install> {
+    let activation = manifest.expert_layers.first().context("the model has no experts")?.activation;
+    let tables = Tables::new(manifest, Precision::Stored)?;
     let (table, slot_bytes) = (tables.table_of((0..slots).collect())?, tables.layout.slot_bytes);
-    let hidden = model.architecture.hidden_size;
+    let hidden = tables.kinds[0].gate.weight.cols;
     let x = Array::from_slice(&vec![0.01_f32; hidden], &[1, 1, hidden as i32]);
     let compute = || -> Result<Vec<f32>> {
-        let (activation, last) = (model.architecture.activation, indices([slots - 1]));
-        let output = experts::run(&table.views[0], activation, &x, Some(&last))?;
+        let output = experts::run(&table.views[0], activation, &x, &indices([slots - 1]))?;
         Ok(output.as_dtype(Dtype::Float32)?.try_as_slice()?.to_vec())
     };
-    let empty = compute()?;
+    let (empty, start) = (compute()?, address(&table.rows)?);
 
     raw::synchronise()?;
     let before = memory::active_memory()?;
     memory::reset_peak_memory()?;
     // SAFETY: the last row lies in the table, and MLX is idle. 0x2c is small in every float type.
-    unsafe { table.start.add((slots - 1) * slot_bytes).write_bytes(0x2c, slot_bytes) };
+    unsafe { start.add((slots - 1) * slot_bytes).write_bytes(0x2c, slot_bytes) };
     let seen = compute()? != empty;
     let parts = tables.kinds[0].matrices().flat_map(|matrix| matrix.ranges());
     let smallest = parts.map(|part| part.len as usize).filter(|&len| len > 0).min();

@@ -1,29 +1,56 @@
-//! The slots, and layers that are routed without the host.
+//! The slots, the waits, and layers that are routed without the host.
 
-use anyhow::Result;
-use mlx_rs::transforms;
-use titan_offload::{Backend, Device, SlotAddress, SlotLayout};
+use anyhow::{Context, Result};
+use mlx_rs::{Dtype, transforms};
+use titan_offload::{SlotLayout, SlotMemory};
+use titan_ops::{Device, Tensor};
 
-use super::MlxBackend;
-use crate::tensor::indices;
+use super::{MlxBackend, compute};
+use crate::stream::on_stream;
+use crate::values::{Values, array};
+use crate::weight::indices;
+use crate::{raw, routing};
 
 impl Device for MlxBackend {
     fn layout(&self) -> &SlotLayout {
         &self.tables.layout
     }
 
-    fn reserve_slots(&mut self, slots: usize) -> Result<Vec<SlotAddress>> {
-        self.tables.reserve(slots)
+    fn reserve_slots(&mut self, slots: usize) -> Result<Vec<(usize, SlotMemory)>> {
+        on_stream(|| self.tables.reserve(slots))
     }
 
-    fn give_up_slots(&mut self, slots: &[usize]) -> Result<Vec<SlotAddress>> {
+    fn slots_sharing_memory(&self, slots: &[usize]) -> Vec<usize> {
+        self.tables.sharing_memory(slots)
+    }
+
+    fn give_up_slots(&mut self, slots: &[usize]) -> Result<Vec<(usize, SlotMemory)>> {
         self.resident.clear();
-        self.tables.give_up(slots)
+        on_stream(|| self.tables.give_up(slots))
     }
 
+    fn evaluate(&mut self, tensors: &[&Tensor]) -> Result<()> {
+        self.synchronisations += 1;
+        on_stream(|| {
+            let readable =
+                tensors.iter().map(|it| array(it).as_dtype(Dtype::Float32)?.contiguous());
+            let readable = readable.collect::<Result<Vec<_>, _>>()?;
+            transforms::eval(&readable)?;
+            for (tensor, values) in tensors.iter().zip(readable) {
+                tensor.storage::<Values>().on_host.get_or_init(|| values);
+            }
+            Ok(())
+        })
+    }
+
+    fn submit(&mut self, tensor: &Tensor) -> Result<()> {
+        on_stream(|| Ok(transforms::async_eval([array(tensor)])?))
+    }
+
+    /// Work that reads a slot is always submitted at once, so the stream has all of it.
     fn settle(&mut self) -> Result<()> {
-        let outputs = self.mixture.iter().flat_map(|mixture| &mixture.outputs);
-        self.wait_for(outputs.chain([&self.residual]))
+        self.synchronisations += 1;
+        on_stream(raw::synchronise)
     }
 
     fn map_experts(&mut self, slots: &[usize]) -> bool {
@@ -33,23 +60,34 @@ impl Device for MlxBackend {
             let rows = places.clone().map(|(_, row)| row);
             places.clone().all(|(other, _)| other == table).then(|| (table, indices(rows)))
         };
-        let layers = slots.chunks(self.model.architecture.experts).map(in_one_table);
+        let layers = slots.chunks(self.manifest.experts[0].len()).map(in_one_table);
         self.resident = layers.collect::<Option<_>>().unwrap_or_default();
         !self.resident.is_empty()
     }
 
-    fn run_resident(&mut self, layer: usize) -> Result<()> {
-        let mixture = self.begin_mixture(layer)?;
-        let (table, rows) = &self.resident[layer];
-        let (table, rows) = (*table, rows.take_axis(mixture.picks.reshape(&[-1])?, 0)?);
-        let tokens = indices((0..rows.size()).map(|pair| pair / self.model.architecture.top_k));
-        self.mixture = Some(mixture);
-        self.run_shared(layer)?;
-        self.finish_mixture(&self.run_pairs(table, &tokens, &rows)?)?;
-        Ok(transforms::async_eval([&self.residual])?)
+    fn run_resident(
+        &mut self,
+        layer: usize,
+        x: Tensor,
+        input: &Tensor,
+        logits: &Tensor,
+        scale: f32,
+    ) -> Result<Tensor> {
+        let (table, slots) = self.resident.get(layer).context("the experts are not resident")?;
+        let rule = self.manifest.expert_layers[layer].rule;
+        let sum = compute(|| {
+            let picks = routing::top_k(rule, array(logits))?;
+            let slots = slots.take_axis(picks.reshape(&[-1])?, 0)?;
+            let rows = indices((0..slots.size()).map(|pair| pair / rule.top_k));
+            let outputs = self.run_pairs(layer, *table, array(input), &rows, &slots)?;
+            let weights = routing::weigh(rule, array(logits), &picks)?;
+            routing::combine(array(&x), &outputs, &weights, scale)
+        })?;
+        self.submit(&sum)?;
+        Ok(sum)
     }
 
     fn synchronisations(&self) -> u64 {
-        self.synchronisations.get()
+        self.synchronisations
     }
 }

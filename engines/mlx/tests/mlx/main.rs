@@ -1,9 +1,12 @@
-//! The decoder on the MLX back end, with native hooks in place of plugins.
+//! The runtime on the MLX back end, with native hooks in place of plugins.
 
 #![cfg(any(feature = "mlx", all(target_os = "macos", target_arch = "aarch64")))]
 
 mod hooks;
 mod memory;
 mod parity;
+mod routing;
+mod sequences;
 mod support;
 mod synchronisation;
+mod threads;

@@ -1,14 +1,21 @@
 use titan_cache::Pooling;
 use titan_mlx::Precision;
-use titan_offload::{Decoder, Options};
+use titan_runtime::{Runtime, SequenceId};
 
 use crate::hooks::Hooks;
-use crate::support::{Fixture, capacity, turn};
+use crate::support::{Fixture, capacity, eager, turn};
 
-fn waits(decoder: &mut Decoder, step: impl FnOnce(&mut Decoder)) -> u64 {
-    let before = decoder.stats();
-    step(decoder);
-    decoder.stats().since(&before).device.synchronisations
+/// A decode step ends by reading its logits.
+const LOGITS: u64 = 1;
+
+fn waits(runtime: &mut Runtime, step: impl FnOnce(&mut Runtime)) -> u64 {
+    let before = runtime.stats();
+    step(runtime);
+    runtime.stats().since(&before).device.synchronisations
+}
+
+fn waits_before_logits(runtime: &mut Runtime, sequence: SequenceId, token: u32) -> u64 {
+    waits(runtime, |it| assert!(it.decode(sequence, token).is_ok())) - LOGITS
 }
 
 #[test]
@@ -17,15 +24,16 @@ fn decoding_waits_once_in_each_layer_whatever_the_plugins_pull() {
     let fixture = Fixture::open("granite-tiny");
     for hooks in [Hooks::Lru, Hooks::Lookahead, Hooks::Reckless] {
         for pooling in [Pooling::Layer, Pooling::Global] {
-            let options = Options { pooling, eager_guesses: true, ..capacity(2) };
-            let mut decoder = fixture.decoder(fixture.backend(Precision::F32), hooks, options);
+            let options = eager(2, pooling);
+            let mut runtime = fixture.runtime(fixture.backend(Precision::F32), hooks, options);
+            let sequence = runtime.open().unwrap();
             let first_look = u64::from(hooks == Hooks::Lookahead);
-            assert_eq!(waits(&mut decoder, |it| it.decode(1).unwrap()), 3 + first_look);
+            assert_eq!(waits_before_logits(&mut runtime, sequence, 1), 3 + first_look);
             for &token in &fixture.tokens[..20] {
-                let count = waits(&mut decoder, |it| it.decode(token).unwrap());
+                let count = waits_before_logits(&mut runtime, sequence, token);
                 assert_eq!(count, 3, "{hooks:?}, {pooling:?}");
             }
-            assert!(decoder.stats().cache.evictions > 0);
+            assert!(runtime.stats().cache.evictions > 0);
         }
     }
 }
@@ -34,12 +42,12 @@ fn decoding_waits_once_in_each_layer_whatever_the_plugins_pull() {
 fn with_every_expert_resident_only_the_logits_are_waited_for() {
     let _turn = turn();
     let fixture = Fixture::open("granite-tiny");
-    let mut decoder = fixture.decoder(fixture.backend(Precision::F32), Hooks::Lru, capacity(8));
-    decoder.preload().unwrap();
-    assert_eq!(waits(&mut decoder, |it| it.prefill(&fixture.tokens).unwrap()), 0);
-    assert_eq!(waits(&mut decoder, |it| it.decode(1).unwrap()), 0);
-    assert_eq!(waits(&mut decoder, |it| assert!(it.last_logits().is_ok())), 1);
-    let stats = decoder.stats();
+    let mut runtime = fixture.runtime(fixture.backend(Precision::F32), Hooks::Lru, capacity(8));
+    runtime.preload().unwrap();
+    let sequence = runtime.open().unwrap();
+    assert_eq!(waits(&mut runtime, |it| it.prefill_part(sequence, &fixture.tokens).unwrap()), 0);
+    assert_eq!(waits(&mut runtime, |it| assert!(it.decode(sequence, 1).is_ok())), LOGITS);
+    let stats = runtime.stats();
     assert_eq!((stats.device.layers, stats.device.hits, stats.cache.decode.hits), (6, 6, 6));
 }
 
@@ -49,8 +57,9 @@ fn a_prompt_waits_again_only_before_it_refills_a_slot() {
     let fixture = Fixture::open("granite-tiny");
     let prompt = |slots| {
         let backend = fixture.backend(Precision::F32);
-        let mut decoder = fixture.decoder(backend, Hooks::Lru, capacity(slots));
-        waits(&mut decoder, |it| it.prefill(&fixture.tokens).unwrap())
+        let mut runtime = fixture.runtime(backend, Hooks::Lru, capacity(slots));
+        let sequence = runtime.open().unwrap();
+        waits(&mut runtime, |it| it.prefill_part(sequence, &fixture.tokens).unwrap())
     };
     assert_eq!(prompt(8), 3);
     // Each of three layers picks all eight experts: four are read at once, then two and two.

@@ -2,11 +2,12 @@
 
 use anyhow::{Result, bail};
 use mlx_rs::{Array, Dtype, ops};
-use titan_checkpoint::{ByteRange, Encoding, Float, Linear, Matrix, MoeModel};
+use titan_checkpoint::{Encoding, Float, Matrix, Projection};
+use titan_ops::Manifest;
 
 use crate::raw::{self, Quantised, Scheme};
 
-/// The type of the products and the KV cache. The residual and the norms are always f32.
+/// The type of the matmuls and the KV cache. The residual and the norms are always f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
     F32,
@@ -15,9 +16,9 @@ pub enum Precision {
 }
 
 impl Precision {
-    /// MLX's CPU build sums 16-bit products in 16 bits, which is both slow and far off.
-    pub fn best_for(model: &MoeModel) -> Self {
-        if raw::is_gpu() && model.is_quantised() { Self::Stored } else { Self::F32 }
+    /// MLX's CPU build sums 16-bit matmuls in 16 bits, which is both slow and far off.
+    pub fn best_for(manifest: &Manifest) -> Self {
+        if raw::is_gpu() && manifest.is_quantised() { Self::Stored } else { Self::F32 }
     }
 
     pub(crate) fn of(self, matrix: &Matrix) -> Float {
@@ -60,20 +61,21 @@ enum Storage {
 }
 
 #[derive(Clone)]
-pub struct Tensor {
+pub struct Weight {
     storage: Storage,
     /// What its inputs are converted to.
     dtype: Dtype,
 }
 
-impl Tensor {
-    /// `part` gives one of the matrix's ranges as an array of a type, with this many rows.
+impl Weight {
+    /// `part` gives one of the matrix's ranges, by its index, as an array of a type with this many
+    /// rows.
     pub fn new(
         matrix: &Matrix,
         precision: Precision,
-        mut part: impl FnMut(ByteRange, Dtype, usize) -> Result<Array>,
+        mut part: impl FnMut(usize, Dtype, usize) -> Result<Array>,
     ) -> Result<Self> {
-        let Matrix { rows, cols, data, scales, biases, .. } = *matrix;
+        let (Matrix { rows, cols, .. }, [data, scales, biases]) = (*matrix, [0, 1, 2]);
         let storage = match matrix.encoding {
             Encoding::Float(float) => Storage::Float(part(data, dtype(float), rows)?),
             Encoding::Transposed(float) => {
@@ -96,9 +98,9 @@ impl Tensor {
         Ok(Self { storage, dtype: dtype(precision.of(matrix)) })
     }
 
-    /// The weights as floats: a vector's values, or some rows of an embedding.
-    pub fn floats(&self, rows: Option<&Array>) -> Result<Array> {
-        let take = |array: &Array| rows.map_or(Ok(array.clone()), |rows| array.take_axis(rows, 0));
+    /// Some rows of an embedding, or some slots' biases, as f32.
+    pub fn floats(&self, rows: &Array) -> Result<Array> {
+        let take = |array: &Array| array.take_axis(rows, 0);
         match &self.storage {
             Storage::Float(data) => Ok(take(data)?.as_dtype(Dtype::Float32)?),
             Storage::Quantised(Quantised { scheme, data, scales, biases }) => {
@@ -107,10 +109,6 @@ impl Tensor {
                 Quantised { scheme: *scheme, data, scales, biases }.dequantise()
             }
         }
-    }
-
-    pub fn vector(&self) -> Result<Array> {
-        Ok(self.floats(None)?.reshape(&[-1])?)
     }
 
     /// `x · weightᵀ`. With `slots`, `x` is [pairs, 1, cols] and each row has its own weights.
@@ -139,28 +137,11 @@ impl Tensor {
     }
 }
 
-/// `weight · x + bias`, with `slots` as for [`Tensor::multiply`].
-pub fn apply(linear: &Linear<Tensor>, x: &Array, slots: Option<&Array>) -> Result<Array> {
-    let product = linear.weight.multiply(x, slots)?;
+/// `weight · x + bias` for a table's projection, with `slots` as for [`Weight::multiply`].
+pub fn apply(linear: &Projection<Weight>, x: &Array, slots: &Array) -> Result<Array> {
+    let product = linear.weight.multiply(x, Some(slots))?;
     Ok(match &linear.bias {
         Some(bias) => product.add(bias.floats(slots)?)?,
         None => product,
     })
-}
-
-/// Builds the tensors of a part of a model, whose `map` cannot fail, ahead of that `map`.
-pub struct Tensors(std::vec::IntoIter<Tensor>);
-
-impl Tensors {
-    pub fn build<'a>(
-        matrices: impl IntoIterator<Item = &'a Matrix>,
-        build: impl FnMut(&'a Matrix) -> Result<Tensor>,
-    ) -> Result<Self> {
-        Ok(Self(matrices.into_iter().map(build).collect::<Result<Vec<_>>>()?.into_iter()))
-    }
-
-    /// In the order of the matrices.
-    pub fn take(&mut self) -> Tensor {
-        self.0.next().expect("there is a tensor for each matrix")
-    }
 }
