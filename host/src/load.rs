@@ -1,16 +1,27 @@
 //! Opens models for the commands, with progress on the terminal.
 
-use std::sync::OnceLock;
+use std::cell::Cell;
 
-use titan::internal::{MpiJob, OptionsExt, Reporter, Source};
+use titan::internal::mpi::{self, Membership};
+use titan::internal::{OptionsExt, Reporter, Source};
 use titan::{Engine, Loader, Options, Result};
+use titan_ranks::World;
 
 use crate::cli::ModelFlags;
 use crate::compiler;
 use crate::terminal::Progress;
 
-/// Set under `mpirun`, where the one model that a command loads is a rank of this job.
-pub static MPI_JOB: OnceLock<MpiJob> = OnceLock::new();
+thread_local! {
+    /// This process's place in an MPI job, and the number of ranks on its machine.
+    static RANK: Cell<Option<(Membership, usize)>> = const { Cell::new(None) };
+}
+
+/// Makes the next model that this thread opens a rank of `world`.
+pub fn share_next_model(world: &World) {
+    let commit = option_env!("TITAN_COMMIT").unwrap_or_default();
+    let build = format!("{} {commit}", env!("CARGO_PKG_VERSION")).trim_end().to_owned();
+    RANK.set(Some((Membership { link: world.link(), build }, world.neighbours())));
+}
 
 /// The library's options for these flags. Large plugins are compiled by a child process.
 pub fn options(flags: &ModelFlags) -> Options {
@@ -27,9 +38,10 @@ pub fn expert_options(flags: &ModelFlags) -> Options {
 }
 
 pub fn open(model: &str, options: &Options) -> Result<Loader> {
-    match MPI_JOB.get() {
-        Some(job) => job.open(model, options, &mut Progress::default()),
-        None => Loader::open(model, options, &mut Progress::default()),
+    let progress = &mut Progress::default();
+    match RANK.take() {
+        Some((rank, neighbours)) => mpi::open(model, options, rank, neighbours, progress),
+        None => Loader::open(model, options, progress),
     }
 }
 

@@ -5,7 +5,8 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use titan::internal::MpiJob;
+use titan::internal::mpi;
+use titan_ranks::World;
 
 use crate::commands::{self, Cli, Command};
 use crate::load;
@@ -21,18 +22,16 @@ pub fn should_join(command: &Command) -> bool {
 }
 
 pub fn execute(cli: Cli) -> ExitCode {
-    let commit = option_env!("TITAN_COMMIT").unwrap_or_default();
-    let build = format!("{} {commit}", env!("CARGO_PKG_VERSION")).trim_end().to_owned();
-    let job = match MpiJob::join(build) {
-        Ok(job) => load::MPI_JOB.get_or_init(|| job),
+    let mut world = match World::join() {
+        Ok(world) => world,
         Err(error) => return conclude(Err(error)),
     };
-    let mut code = conclude(take_part(cli, job));
+    let mut code = conclude(take_part(cli, &world));
     if code == ExitCode::SUCCESS {
-        code = conclude(job.leave());
+        code = conclude(world.leave());
     }
     if code != ExitCode::SUCCESS {
-        job.abort(if interrupt::is_pending() { interrupt::EXIT_CODE } else { 1 });
+        world.abort(if interrupt::is_pending() { interrupt::EXIT_CODE } else { 1 });
     }
     code
 }
@@ -48,7 +47,7 @@ fn conclude(outcome: Result<()>) -> ExitCode {
     terminal::exit_code(outcome)
 }
 
-fn take_part(cli: Cli, job: &MpiJob) -> Result<()> {
+fn take_part(cli: Cli, world: &World) -> Result<()> {
     log::start(cli.general.verbose, cli.general.quiet);
     interrupt::listen()?;
     let (flags, watch) = match &cli.command {
@@ -58,11 +57,12 @@ fn take_part(cli: Cli, job: &MpiJob) -> Result<()> {
         Command::Record(flags) => (&flags.model, false),
         _ => bail!("only run, score, record and serve can use several ranks"),
     };
+    load::share_next_model(world);
     if !is_follower() {
         return commands::dispatch(cli.command);
     }
     let mut options = load::options(flags);
     (options.watch, options.skip_tokenizer) = (watch, true);
     let engine = load::finish(load::open(&flags.source.model, &options)?, 1)?;
-    job.follow(engine, interrupt::dismiss)
+    mpi::follow(&engine, world.link(), interrupt::dismiss)
 }

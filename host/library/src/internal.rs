@@ -10,7 +10,6 @@ use titan_text::{Sampler, Sampling};
 pub use crate::chat_history::ChatHistory;
 pub use crate::codec::{Codec, utf8};
 pub use crate::model::{Model, Source, pack};
-pub use crate::mpi::MpiJob;
 pub use crate::options::{Compiler, InternalOptions, MAX_COUNT, MAX_THREADS};
 pub use crate::progress::{NOTICE, Reporter};
 pub use crate::standalone_chunkers::chunk_without_model;
@@ -18,6 +17,12 @@ pub use crate::stats::{Counters, PluginIdentity};
 pub use crate::status::{DenseDetails, Details, ExpertDetails, RankDetails, Status};
 pub use crate::watch::Watcher;
 use crate::{Engine, Generation, Options, PluginStats, Result, Score, Session, Stats, Tokenizer};
+
+/// An engine as one rank of an MPI job, which the caller has joined.
+pub mod mpi {
+    pub use crate::model::Membership;
+    pub use crate::mpi::{follow, open};
+}
 
 /// Plugins by their specs, for commands that run them without a model.
 pub mod plugins {

@@ -38,8 +38,8 @@ pub struct Loader {
     source: Source,
     tokenizer: Tokenizer,
     expected_tokens: usize,
-    /// The thread that has joined an MPI job, if the model is one rank of several.
-    rank: Option<(Arc<Worker>, String)>,
+    /// It is set if the model is one MPI rank of several.
+    rank: Option<Membership>,
 }
 
 impl Engine {
@@ -54,12 +54,12 @@ impl Loader {
     /// Checks the options, compiles the plugins, downloads the model if need be, and reads its
     /// tokenizer. `model` is as for [`Engine::load`].
     pub fn open(model: &str, options: &Options, progress: &mut dyn Progress) -> Result<Self> {
-        Self::open_on(None, model, options, progress)
+        Self::open_as(None, model, options, progress)
     }
 
-    /// `rank` is a thread that has joined an MPI job, and the name of this build.
-    pub(crate) fn open_on(
-        rank: Option<(Arc<Worker>, String)>,
+    /// As [`Self::open`], for one MPI rank of several if there is a `rank`.
+    pub(crate) fn open_as(
+        rank: Option<Membership>,
         model: &str,
         options: &Options,
         progress: &mut dyn Progress,
@@ -96,16 +96,10 @@ impl Loader {
         source.pack(&mut Reporter(progress))?;
         Reporter(progress).check()?;
 
-        let (worker, build) = match rank {
-            Some(rank) => rank,
-            None => (Arc::new(Worker::spawn()?), String::new()),
-        };
+        let worker =
+            Worker::spawn(progress, move |progress| source.load(expected_tokens, rank, progress))?;
         let (context, vocabulary, reads_bytes) =
-            worker.call_with_progress(progress, move |local, progress| {
-                let rank = local.world.as_ref().map(|it| Membership { link: it.link(), build });
-                let model = local.model.insert(source.load(expected_tokens, rank, progress)?);
-                Ok((model.context(), model.input_ids(), model.reads_bytes()))
-            })?;
+            worker.call(|model| Ok((model.context(), model.input_ids(), model.reads_bytes())))?;
         let handle = Handle { worker, tokenizer, name, context, vocabulary, reads_bytes };
         Ok(Engine { handle: Arc::new(handle) })
     }

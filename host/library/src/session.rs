@@ -119,8 +119,8 @@ impl Session {
     ) -> Result<Score> {
         self.check_ids(&passage.tokens)?;
         let (sequence, options) = (self.sequence, options.clone());
-        let score = self.handle.worker.call_with_progress(progress, move |local, progress| {
-            scorer::score(local.model()?, sequence, &passage, &options, progress)
+        let score = self.handle.worker.call_with_progress(progress, move |model, progress| {
+            scorer::score(model, sequence, &passage, &options, progress)
         });
         score.or_kind(ErrorKind::Other)
     }
@@ -190,7 +190,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         let sequence = self.sequence;
-        self.handle.send(move |model| model.close(sequence));
+        self.handle.worker.send(move |model| model.close(sequence));
     }
 }
 

@@ -137,7 +137,7 @@ impl<'a> Stream<'a> {
     /// Tells the model of an answer that will not be concluded.
     fn abandon(&self) {
         let sequence = self.sequence;
-        self.handle.send(move |model| model.end_answer(sequence));
+        self.handle.worker.send(move |model| model.end_answer(sequence));
     }
 }
 

@@ -1,14 +1,13 @@
 //! The engine's thread.
 //!
-//! An MLX back end must stay on the thread that made it, and MPI may be called only from the thread
-//! that started it. So the model lives here, and every other thread sends closures to run on it.
+//! The model is loaded on this thread and stays there, as an MLX back end must. Every other thread
+//! sends it closures to run, which also puts the steps of all sessions in one order.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use titan_ranks::World;
 
 use crate::model::Model;
 use crate::progress::{Progress, Reporter, Task};
@@ -19,37 +18,40 @@ const STACK_BYTES: usize = 8 << 20;
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 const STOPPED: &str = "the engine's thread has stopped";
 
-/// What cannot leave the engine's thread. The model is dropped first, since that may use MPI.
-#[derive(Default)]
-pub struct Local {
-    pub model: Option<Model>,
-    pub world: Option<World>,
-}
+type Job = Box<dyn FnOnce(&mut Model) + Send>;
 
-impl Local {
-    pub fn model(&mut self) -> Result<&mut Model> {
-        self.model.as_mut().context("no model is loaded")
-    }
-}
-
-type Job = Box<dyn FnOnce(&mut Local) + Send>;
-
-/// Runs closures in the order that they arrive. Dropping it waits for the thread to end.
+/// Runs closures on a model in the order that they arrive. Dropping it unloads the model, and waits
+/// for that.
 pub struct Worker {
     jobs: Option<Sender<Job>>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Worker {
-    pub fn spawn() -> Result<Self> {
-        let (jobs, queue) = mpsc::channel();
+    /// Starts the thread, and waits until `load` has run on it.
+    pub fn spawn(
+        progress: &mut dyn Progress,
+        load: impl FnOnce(&mut Reporter) -> Result<Model> + Send + 'static,
+    ) -> Result<Self> {
+        let ((jobs, queue), (sender, events)) = (mpsc::channel(), mpsc::channel());
+        let run = move || {
+            let mut relay = Relay(sender);
+            match load(&mut Reporter(&mut relay)) {
+                Ok(model) => {
+                    relay.send(Event::Done(Ok(())));
+                    work(model, &queue);
+                }
+                Err(error) => relay.send(Event::Done(Err(error))),
+            }
+        };
         let builder = thread::Builder::new().name("titan-engine".into()).stack_size(STACK_BYTES);
-        let thread = builder.spawn(move || work(&queue)).context("cannot start a thread")?;
-        Ok(Self { jobs: Some(jobs), thread: Some(thread) })
+        let thread = builder.spawn(run).context("cannot start a thread")?;
+        let worker = Self { jobs: Some(jobs), thread: Some(thread) };
+        wait(events, progress).map(|()| worker)
     }
 
     /// Queues `job`, and does not wait for it.
-    pub fn send(&self, job: impl FnOnce(&mut Local) + Send + 'static) {
+    pub fn send(&self, job: impl FnOnce(&mut Model) + Send + 'static) {
         // A thread that has panicked drops the job, which whoever waits for it notices.
         let _ = self.jobs.as_ref().map(|jobs| jobs.send(Box::new(job)));
     }
@@ -57,10 +59,10 @@ impl Worker {
     /// Runs `job`, and waits for its result.
     pub fn call<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut Local) -> Result<T> + Send + 'static,
+        job: impl FnOnce(&mut Model) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, result) = mpsc::sync_channel(1);
-        self.send(move |local| drop(reply.send(job(local))));
+        self.send(move |model| drop(reply.send(job(model))));
         result.recv().ok().context(STOPPED)?
     }
 
@@ -68,23 +70,15 @@ impl Worker {
     pub fn call_with_progress<T: Send + 'static>(
         &self,
         progress: &mut dyn Progress,
-        job: impl FnOnce(&mut Local, &mut Reporter) -> Result<T> + Send + 'static,
+        job: impl FnOnce(&mut Model, &mut Reporter) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (sender, events) = mpsc::channel();
-        self.send(move |local| {
+        self.send(move |model| {
             let mut relay = Relay(sender);
-            let result = job(local, &mut Reporter(&mut relay));
+            let result = job(model, &mut Reporter(&mut relay));
             relay.send(Event::Done(result));
         });
-        loop {
-            match events.recv().ok().context(STOPPED)? {
-                Event::Start(task) => progress.start(&task),
-                Event::Advance(amount) => progress.advance(amount),
-                Event::Finish => progress.finish(),
-                Event::IsCancelled(reply) => drop(reply.send(progress.is_cancelled())),
-                Event::Done(result) => return result,
-            }
-        }
+        wait(events, progress)
     }
 }
 
@@ -96,19 +90,29 @@ impl Drop for Worker {
     }
 }
 
-fn work(queue: &Receiver<Job>) {
-    let mut local = Local::default();
+fn work(mut model: Model, queue: &Receiver<Job>) {
     loop {
-        let job = match local.model.as_ref().is_some_and(|model| model.is_watching()) {
+        let job = match model.is_watching() {
             true => queue.recv_timeout(WATCH_INTERVAL),
             false => queue.recv().map_err(RecvTimeoutError::from),
         };
         match job {
-            Ok(job) => job(&mut local),
-            Err(RecvTimeoutError::Timeout) => {
-                local.model.iter_mut().for_each(Model::refresh_plugins)
-            }
+            Ok(job) => job(&mut model),
+            Err(RecvTimeoutError::Timeout) => model.refresh_plugins(),
             Err(RecvTimeoutError::Disconnected) => return,
+        }
+    }
+}
+
+/// Passes a job's events to `progress`, and returns its result.
+fn wait<T>(events: Receiver<Event<Result<T>>>, progress: &mut dyn Progress) -> Result<T> {
+    loop {
+        match events.recv().ok().context(STOPPED)? {
+            Event::Start(task) => progress.start(&task),
+            Event::Advance(amount) => progress.advance(amount),
+            Event::Finish => progress.finish(),
+            Event::IsCancelled(reply) => drop(reply.send(progress.is_cancelled())),
+            Event::Done(result) => return result,
         }
     }
 }

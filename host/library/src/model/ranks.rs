@@ -13,6 +13,7 @@ use crate::system::{self, Cache};
 
 /// What a model needs in order to be one rank of an MPI job.
 pub struct Membership {
+    /// Its connection to the other ranks.
     pub link: Box<dyn Link>,
     /// The name of this program's build.
     pub build: String,
