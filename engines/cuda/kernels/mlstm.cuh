@@ -4,6 +4,8 @@
 #define MLSTM_THREADS 512
 #define MAX_KEY 256
 #define THREAD_KEYS 64
+// Keys are padded with zeros to whole blocks, so that a thread tests each block and not each key.
+#define KEY_BLOCK 8
 
 typedef struct {
   const float *projected, *input_bias, *forget_bias, *norm_weight;
@@ -37,36 +39,41 @@ HELPER void mlstm_output(const Mlstm *a, float *parts, float denominator, const 
   }
 }
 
-// A head's C stays in registers for the whole span: a thread has one value, and every
-// `groups`-th key. The first warp keeps n. Grid: heads, spans.
+// A head's C stays in registers for the whole span: a thread has one value, and its group's run
+// of keys. The first warp keeps n. Grid: heads, spans.
 KERNEL(mlstm, Mlstm, MLSTM_THREADS) {
   __shared__ float q[MAX_KEY], k[MAX_KEY], n[MAX_KEY], parts[MLSTM_THREADS];
+  // `stored` waits here. Otherwise nvcc keeps every address of C through the loop, and spills.
+  __shared__ float *parked;
   Span span = a.spans[blockIdx.y];
   int head = blockIdx.x, keys = a.key_size, values = a.value_size, thread = threadIdx.x;
   int value = thread % values, group = thread / values;
-  int own_keys = group < a.groups ? (keys - group + a.groups - 1) / a.groups : 0;
+  int blocks = (keys + KEY_BLOCK - 1) / KEY_BLOCK;
+  int run = (blocks + a.groups - 1) / a.groups * KEY_BLOCK, first = group * run;
+  int own_keys = min(keys - first, run);  // not positive for a thread that is left over
   int width = 2 * a.heads * (keys + values + 1);
   float scale = 1.0f / sqrtf((float)keys);
 
   float *stored = (float *)span.state + (size_t)head * (keys * values + keys + 1);
-  float *stored_n = stored + keys * values, *stored_m = stored_n + keys;
-  float c[THREAD_KEYS], m = *stored_m;
+  float *stored_n = stored + keys * values;
+  float c[THREAD_KEYS], m = stored_n[keys];
 #pragma unroll
   for (int i = 0; i < THREAD_KEYS; i++) {
-    c[i] = i < own_keys ? stored[i * a.groups * values + thread] : 0.0f;
+    c[i] = i < own_keys ? stored[(first + i) * values + value] : 0.0f;
   }
   if (thread < WARP) {
     for (int i = thread; i < keys; i += WARP) n[i] = stored_n[i];
   }
+  if (thread == 0) parked = stored;
 
   for (int t = 0; t < span.len; t++) {
     const float *row = a.projected + (size_t)(span.start + t) * width;
     const float *new_q = row + head * keys, *new_k = new_q + a.heads * keys;
     const float *v = row + 2 * a.heads * keys + head * values, *output_gate = v + a.heads * values;
     const float *gates = row + 2 * a.heads * (keys + values) + head;
-    for (int i = thread; i < keys; i += blockDim.x) {
-      q[i] = new_q[i] * scale;
-      k[i] = new_k[i];
+    for (int i = thread; i < blocks * KEY_BLOCK; i += blockDim.x) {
+      q[i] = i < keys ? new_q[i] * scale : 0.0f;
+      k[i] = i < keys ? new_k[i] : 0.0f;
     }
     float input = a.gate_cap * tanhf((gates[0] + a.input_bias[head]) / a.gate_cap);
     float forget = a.gate_cap * tanhf((gates[a.heads] + a.forget_bias[head]) / a.gate_cap);
@@ -78,9 +85,9 @@ KERNEL(mlstm, Mlstm, MLSTM_THREADS) {
     float part = 0.0f, overlap = 0.0f;
 #pragma unroll
     for (int i = 0; i < THREAD_KEYS; i++) {
-      if (i >= own_keys) continue;
-      c[i] = fmaf(kept, c[i], added_value * k[i * a.groups + group]);
-      part = fmaf(q[i * a.groups + group], c[i], part);
+      if (i / KEY_BLOCK * KEY_BLOCK >= own_keys) continue;
+      c[i] = fmaf(kept, c[i], added_value * k[first + i]);
+      part = fmaf(q[first + i], c[i], part);
     }
     parts[thread] = part;
     if (thread < WARP) {
@@ -98,12 +105,14 @@ KERNEL(mlstm, Mlstm, MLSTM_THREADS) {
     }
   }
 
+  stored = parked;
+  stored_n = stored + keys * values;
 #pragma unroll
   for (int i = 0; i < THREAD_KEYS; i++) {
-    if (i < own_keys) stored[i * a.groups * values + thread] = c[i];
+    if (i < own_keys) stored[(first + i) * values + value] = c[i];
   }
   if (thread < WARP) {
     for (int i = thread; i < keys; i += WARP) stored_n[i] = n[i];
   }
-  if (thread == 0) *stored_m = m;
+  if (thread == 0) stored_n[keys] = m;
 }
