@@ -4,11 +4,16 @@
 
 mod counting;
 mod emulator;
-mod fixtures;
 mod kernels;
 mod memory;
 mod models;
+mod runtimes;
+// Some of it serves only the runtime's own tests.
+#[allow(dead_code)]
+#[path = "../../../runtime/tests/bytes/support.rs"]
 mod support;
+#[path = "../../../runtime/tests/bytes/upstream.rs"]
+mod upstream;
 mod windows;
 
 #[test]

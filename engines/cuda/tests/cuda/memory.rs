@@ -4,6 +4,7 @@ use titan_ops::{Precision, StateId};
 
 use crate::counting::{live, peak_of};
 use crate::emulator::Emulator;
+use crate::runtimes::*;
 use crate::support::*;
 use crate::windows::Layer;
 
@@ -11,9 +12,10 @@ use crate::windows::Layer;
 fn a_prefill_takes_no_more_than_was_counted() {
     for fixture in FAMILIES {
         let mut runtime = load_on(Box::new(Emulator::default()), fixture, Precision::Full).unwrap();
+        runtime.reset();
         let ids = prompt(fixture, 0, 70);
         let taken = peak_of(|| {
-            let [id] = open(&mut runtime);
+            let id = runtime.open().unwrap();
             runtime.prefill(&[(id, &ids)]).unwrap();
         });
         let counted = runtime.peak_memory() - runtime.weight_bytes();

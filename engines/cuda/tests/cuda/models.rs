@@ -4,16 +4,21 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 
 use titan_ops::Precision;
-use titan_runtime::{Feed, Input, OutOfMemory, Runtime};
+use titan_runtime::{Feed, Input, OutOfMemory, Runtime, SequenceId};
 
 use crate::emulator::Emulator;
-use crate::fixtures;
+use crate::runtimes::*;
 use crate::support::*;
+use crate::upstream;
+
+fn logits_of(runtime: &Runtime, sequences: &[SequenceId]) -> Vec<Vec<f32>> {
+    sequences.iter().map(|&id| runtime.logits(id).unwrap().to_vec()).collect()
+}
 
 #[test]
 fn every_fixture_matches_upstream_in_prefill_and_in_decode() {
     for fixture in BYTE_MODELS.into_iter().chain(["gpt-neox", "gpt-neox-sequential"]) {
-        fixtures::check(&mut on_gpu(fixture, Precision::Full), fixture);
+        upstream::check(&mut on_gpu(fixture, Precision::Full), fixture);
     }
 }
 
@@ -23,17 +28,18 @@ fn a_ragged_batch_of_16_in_16_bits_is_as_on_the_cpu() {
         let prompts: Vec<_> = (0..16).map(|row| prompt(fixture, row, 1 + row * row % 7)).collect();
         let run = |mut runtime: Runtime| {
             cut_in_thirds(&mut runtime);
-            let rows: [_; 16] = open(&mut runtime);
+            let rows = reopen(&mut runtime, 16).unwrap();
             let inputs: Vec<_> = (0..16).rev().map(|row| (rows[row], &prompts[row][..])).collect();
             runtime.prefill(&inputs).unwrap();
-            let mut logits: Vec<_> = rows.map(|id| runtime.logits(id).unwrap().to_vec()).into();
+            let mut logits = logits_of(&runtime, &rows);
             for step in 0..3 {
                 let ids: Vec<_> = (step..16).map(|row| (rows[row], 100 + row as u32)).collect();
-                logits.extend(decode_together(&mut runtime, &ids));
+                decode_together(&mut runtime, &ids).unwrap();
+                logits.extend(logits_of(&runtime, &rows[step..]));
             }
             finite(&logits)
         };
-        let expected = run(on_cpu(fixture, Precision::Half));
+        let expected = run(load_with(fixture, settings(Precision::Half)));
         assert_close(&run(on_gpu(fixture, Precision::Half)), &expected, 0.02, fixture);
     }
 }
@@ -44,7 +50,7 @@ fn steps_that_mix_prefill_and_decode_are_as_on_the_cpu() {
         let [a, b, c] = [5, 12, 38].map(|len| prompt(fixture, len, len));
         let run = |mut runtime: Runtime| {
             cut_in_thirds(&mut runtime);
-            let ids: [_; 3] = open(&mut runtime);
+            let ids = reopen(&mut runtime, 3).unwrap();
             let input = |index: usize, tokens, feed| Input { sequence: ids[index], tokens, feed };
             // The third step is long enough for cuBLAS.
             let steps = [
@@ -61,9 +67,14 @@ fn steps_that_mix_prefill_and_decode_are_as_on_the_cpu() {
                 ],
                 vec![input(2, &[104], Feed::Decode), input(0, &b[1..4], Feed::PromptEnd)],
             ];
-            finite(&steps.map(|inputs| step(&mut runtime, &inputs)).concat())
+            let logits = steps.map(|inputs| {
+                runtime.step(&inputs).unwrap();
+                let ended = inputs.iter().filter(|input| !input.feed.is_open());
+                logits_of(&runtime, &ended.map(|input| input.sequence).collect::<Vec<_>>())
+            });
+            finite(&logits.concat())
         };
-        let expected = run(on_cpu(fixture, Precision::Full));
+        let expected = run(load(fixture));
         assert_close(&run(on_gpu(fixture, Precision::Full)), &expected, 5e-4, fixture);
     }
 }
@@ -76,15 +87,19 @@ fn a_fork_and_a_restored_sequence_go_on_as_the_original_does() {
         let (mut runtime, mut other) = (on_gpu(fixture, precision), on_gpu(fixture, precision));
         cut_in_thirds(&mut runtime);
         cut_in_thirds(&mut other);
-        let ([original], ids) = (open(&mut runtime), prompt(fixture, 2, 26));
-        runtime.prefill_part(original, &ids[..22]).unwrap();
-        let (fork, saved) = (runtime.fork(original).unwrap(), runtime.save(original).unwrap());
+        let ids = prompt(fixture, 2, 26);
+        runtime.prefill_part(FIRST, &ids[..22]).unwrap();
+        let (fork, saved) = (runtime.fork(FIRST).unwrap(), runtime.save(FIRST).unwrap());
+        let go_on = |runtime: &mut Runtime, id| {
+            runtime.prefill(&[(id, &ids[22..])]).unwrap();
+            [100, 101].map(|token| runtime.decode(id, token).unwrap().to_vec())
+        };
 
         // They take turns, so a state that two of them shared would show.
-        let expected = generate(&mut runtime, original, &ids[22..], 3);
-        assert_eq!(generate(&mut runtime, fork, &ids[22..], 3), expected, "{fixture}");
+        let expected = go_on(&mut runtime, FIRST);
+        assert_eq!(go_on(&mut runtime, fork), expected, "{fixture}");
         let restored = other.restore(&saved).unwrap();
-        assert_eq!(generate(&mut other, restored, &ids[22..], 3), expected, "{fixture}");
+        assert_eq!(go_on(&mut other, restored), expected, "{fixture}");
     }
 }
 
@@ -92,14 +107,13 @@ fn a_fork_and_a_restored_sequence_go_on_as_the_original_does() {
 fn a_sequence_goes_back_to_its_checkpoint_on_another_thread() {
     for fixture in FAMILIES {
         let (mut runtime, ids) = (on_gpu(fixture, Precision::Full), prompt(fixture, 1, 8));
-        let [id] = open(&mut runtime);
-        runtime.prefill_part(id, &ids[..6]).unwrap();
-        runtime.checkpoint(id).unwrap();
-        let first = generate(&mut runtime, id, &ids[6..], 2);
+        runtime.prefill_part(FIRST, &ids[..6]).unwrap();
+        runtime.checkpoint(FIRST).unwrap();
+        let first = generate(&mut runtime, &ids[6..], 2);
         let again = std::thread::spawn(move || {
-            let kept = runtime.rewind(id, &ids).unwrap();
+            let kept = runtime.rewind(FIRST, &ids).unwrap();
             assert!(kept >= 6);
-            generate(&mut runtime, id, &ids[kept..], 2)
+            generate(&mut runtime, &ids[kept..], 2)
         });
         assert_close(&finite(&again.join().unwrap()), &finite(&first), 1e-4, fixture);
     }
@@ -118,12 +132,12 @@ fn a_step_takes_the_documented_launches() {
         let emulator = Emulator::default();
         let mut runtime = load_on(Box::new(emulator.clone()), fixture, Precision::Half).unwrap();
         cut_in_thirds(&mut runtime);
-        let [a, b] = open(&mut runtime);
+        let (a, b) = (FIRST, runtime.open().unwrap());
         let ids = prompt(fixture, 0, 2);
         runtime.prefill(&[(a, &ids), (b, &ids)]).unwrap();
         let count = |_| {
             emulator.launches.store(0, Ordering::Relaxed);
-            decode_together(&mut runtime, &[(a, 100), (b, 101)]);
+            decode_together(&mut runtime, &[(a, 100), (b, 101)]).unwrap();
             emulator.launches.load(Ordering::Relaxed)
         };
         let by_depth = (1..=levels.len()).map(|depth| levels[..depth].iter().sum());
@@ -135,8 +149,7 @@ fn a_step_takes_the_documented_launches() {
 fn a_full_device_and_8_bit_weights_are_explained() {
     let full = Box::new(Emulator { largest: Some(1000), ..Emulator::default() });
     let mut runtime = load_on(full, "hnet-1stage", Precision::Half).unwrap();
-    let [id] = open(&mut runtime);
-    let error = runtime.prefill(&[(id, &prompt("hnet-1stage", 0, 9))]).unwrap_err();
+    let error = runtime.prefill(&[(FIRST, &prompt("hnet-1stage", 0, 9))]).unwrap_err();
     assert!(error.is::<OutOfMemory>(), "{error:#}");
     let refusal = message(load_on(Box::new(Emulator::default()), "bolmo", Precision::Q8));
     assert!(refusal.contains("need the CPU engine"), "{refusal}");

@@ -12,6 +12,7 @@ use titan_ops::{
 };
 use titan_runtime::Runtime;
 
+use crate::runtimes::*;
 use crate::support::*;
 
 const HEAD: usize = 6;
@@ -117,13 +118,12 @@ fn a_model_far_past_its_window_saves_no_more_and_has_the_logits_of_the_cpu() {
     let ids = prompt(fixture, 0, 5 * step - 1);
     let run = |mut runtime: Runtime| {
         cut_in_thirds(&mut runtime);
-        let [id] = open(&mut runtime);
         let feed =
-            |piece| (generate(&mut runtime, id, piece, 1), runtime.save(id).unwrap().state_bytes());
+            |piece| (generate(&mut runtime, piece, 1), runtime.save(FIRST).unwrap().state_bytes());
         let (logits, sizes): (Vec<_>, Vec<_>) = ids.chunks(step).map(feed).unzip();
         (finite(&logits.concat()), sizes)
     };
     let (found, sizes) = run(on_gpu(fixture, Precision::Full));
     assert_eq!(sizes, [sizes[0]; 5]);
-    assert_close(&found, &run(on_cpu(fixture, Precision::Full)).0, 3e-4, fixture);
+    assert_close(&found, &run(load(fixture)).0, 3e-4, fixture);
 }

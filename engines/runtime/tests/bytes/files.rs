@@ -12,8 +12,8 @@ use titan_checkpoint::{Source, Tensors, WeightReader};
 use titan_ops::Precision;
 use titan_runtime::{Options, Runtime};
 
-use crate::fixtures::check;
 use crate::support::*;
+use crate::upstream::check;
 
 fn copy(fixture: &str) -> TempDir {
     let copy = TempDir::new().unwrap();

@@ -7,3 +7,4 @@ mod fixtures;
 mod limits;
 mod reuse;
 mod support;
+mod upstream;
