@@ -62,5 +62,5 @@ expect_no_gpu bench --engine cuda --model tests/fixtures/hnet-1stage --out "$wor
 expect_no_gpu selftest
 
 read -ra flags <<<"$TITAN_CARGO_FLAGS"
-cargo clippy "${flags[@]}" --release --locked --workspace --test cuda \
+cargo clippy "${flags[@]}" --release --locked --workspace --lib --bins --test cuda \
   --features titan-host/cuda -- -D warnings

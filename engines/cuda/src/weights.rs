@@ -54,7 +54,6 @@ impl Weights {
         }
         for vector in &manifest.vectors {
             weights.vectors.push(gpu.upload(&vector.read(reader)?, &[vector.len])?);
-            progress.advance(vector.bytes())?;
         }
         Ok(weights)
     }
