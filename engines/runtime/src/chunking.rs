@@ -70,10 +70,17 @@ impl Chunking {
         self.alphabet == Alphabet::Bolmo && is_any
     }
 
-    /// What a sequence with `len(level)` positions keeps of its hidden states, for [`Self::replay`].
-    pub fn hidden_bytes(&self, len: impl Fn(usize) -> usize) -> u64 {
-        let stages = (0..self.widths.len()).filter(|&stage| self.wants_hidden(stage));
-        stages.map(|stage| (size_of::<f32>() * self.widths[stage] * len(stage)) as u64).sum()
+    /// The bytes that a sequence with `len(level)` positions keeps of its stages' past: its tokens,
+    /// its cuts, and what [`Self::replay`] would tell the chunkers again. Where every layer is
+    /// recurrent or windowed, this is all that grows.
+    pub fn history_bytes(&self, len: impl Fn(usize) -> usize) -> u64 {
+        let per_position = |stage: usize| {
+            let token = if stage == 0 { size_of::<u32>() } else { 0 };
+            let asked = self.chunkers[stage].as_ref().map_or(0, |_| size_of::<Position>());
+            let hidden = if self.wants_hidden(stage) { self.widths[stage] } else { 0 };
+            token + size_of::<Cut>() + asked + hidden * size_of::<f32>()
+        };
+        (0..self.widths.len()).map(|stage| (per_position(stage) * len(stage)) as u64).sum()
     }
 
     pub fn wants_hidden(&self, stage: usize) -> bool {

@@ -134,11 +134,11 @@ impl Runtime {
     }
 
     pub(crate) fn sequence_bytes(&self, len: impl Fn(usize) -> usize + Copy) -> u64 {
-        self.budget.sequence_bytes(&*self.backend, len) + self.chunking.hidden_bytes(len)
+        self.budget.sequence_bytes(&*self.backend, len) + self.chunking.history_bytes(len)
     }
 
     pub(crate) fn checkpoint_bytes(&self, len: impl Fn(usize) -> usize + Copy) -> u64 {
-        self.budget.checkpoint_bytes(&*self.backend, len) + self.chunking.hidden_bytes(len)
+        self.budget.checkpoint_bytes(&*self.backend, len) + self.chunking.history_bytes(len)
     }
 
     fn bytes_of_checkpoints(&self) -> u64 {
