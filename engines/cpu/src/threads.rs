@@ -98,15 +98,19 @@ impl Threads {
     /// Computes each matmul, with no barrier between them.
     pub fn matmul<'a>(&mut self, matmuls: impl Iterator<Item = Matmul<'a>>) {
         let (isa, threads) = (self.isa, self.count());
-        let mut matmuls: PerToken<_> = matmuls.collect();
-        let scratch = matmuls.iter().map(|Matmul { weights, out, .. }| {
+        // `collect` would move the whole array, empty places too, and that slows decoding.
+        let mut all = PerToken::new();
+        let (mut scratch, mut bytes_left) = (0, 0);
+        for matmul in matmuls {
+            let Matmul { weights, out, .. } = &matmul;
             let transposed = matches!(weights.encoding, Encoding::Transposed(_));
-            kernels::matmul_scratch(weights.cols, out.rows(), transposed)
-        });
-        self.reserve_scratch(scratch.max().unwrap_or(0));
+            scratch = kernels::matmul_scratch(weights.cols, out.rows(), transposed).max(scratch);
+            bytes_left += out.cols() * row_bytes(&matmul);
+            all.push(matmul);
+        }
+        self.reserve_scratch(scratch);
 
-        let mut bytes_left: usize = matmuls.iter().map(|it| it.out.cols() * row_bytes(it)).sum();
-        let mut matmuls = matmuls.iter_mut().peekable();
+        let mut matmuls = all.iter_mut().peekable();
         let tasks = std::iter::from_fn(|| {
             let whole = matmuls.peek_mut()?;
             let task = whole.take_outputs(task_rows(isa, whole, bytes_left / threads));

@@ -75,8 +75,11 @@ impl HeadCache {
         while self.blocks.len() < needed {
             self.blocks.push(Arc::new(Aligned::new::<u8>(self.format.block_bytes())));
         }
+        // Copied here and not on the workers, whose allocators would each keep memory of their own.
         for block in &mut self.blocks[positions.start / BLOCK - first_block..needed] {
-            Arc::make_mut(block);
+            if Arc::strong_count(block) > 1 {
+                Arc::make_mut(block);
+            }
         }
     }
 
