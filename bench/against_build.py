@@ -1,31 +1,38 @@
 #!/usr/bin/env python3
 """Compares this build with another: their logits, their speed and their memory.
 
-Rounds alternate between the two builds, and each figure is a median. It exits with 1 if logits
-differ where the weights are quantised, or by more than 1e-4 where they are floats.
+The builds take turns of 50 ms on the machine. That halves each one's speed, and cancels most of the
+noise in their ratio. It exits with 1 if logits differ where the weights are quantised, or by more
+than 1e-4 where they are floats.
 Needs: pip install huggingface_hub numpy safetensors
 """
 
 import argparse
+import json
+import signal
+import subprocess
 import sys
 import tempfile
+import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from pydoc_data.topics import topics
+from subprocess import DEVNULL
 
 import numpy as np
 from safetensors.numpy import load_file
 from table import compare, heading, row
 
-from engines import HERE, MODEL, Argument, Titan
+from engines import HERE, MODEL, Argument, Record, Titan
 
 FIXTURES = HERE.parent / "tests" / "fixtures"
 FLOAT_TOLERANCE = 1e-4
 PROSE = "\n".join(topics[key] for key in sorted(topics))
 IDS = ",".join(str(4 + at * at % 251 % 60) for at in range(300))
 CHUNKER = "random:rate=4.5,seed=0,by-row=true"
-Figures = dict[str, float]
+TURN_SECONDS = 0.05
 
 
 def is_other(gguf: Path) -> bool:
@@ -70,33 +77,27 @@ def logits_agree(builds: list[Titan]) -> bool:
     return all(is_close for runs in errors.values() for *_, is_close in runs)
 
 
-def generation(tokens: int, *flags: Argument) -> Callable[[Titan], Figures]:
-    def measure(build: Titan) -> Figures:
-        record = build.generate(PROSE[:2200], tokens, *flags)
-        return {
-            "prefill (tok/s)": record["prompt_tps"],
-            "decode (tok/s)": record["gen_tps"],
-            "peak (MB)": 1e3 * record["peak_mem_gb"],
-        }
-
-    return measure
-
-
-def byte_batches(name: str) -> Callable[[Titan], Figures]:
-    def measure(build: Titan) -> Figures:
-        flags = f"--model random:{name} --quant 16 --plugin {CHUNKER} --batch 1,16"
-        with tempfile.TemporaryDirectory() as folder:
-            request = "--prompt-bytes 32 --limit 1 --max-tokens 64 --warmup 0 --repeats 1"
-            records = build.records(
-                "bench", *flags.split(), *request.split(), "--out", f"{folder}/out"
-            )
-        return {f"batch {it['batch_size']} (bytes/s)": it["decode_bytes_per_sec"] for it in records}
-
-    return measure
+def generation(tokens: int, *flags: Argument) -> list[Argument]:
+    return [
+        "run",
+        "--raw",
+        "--ignore-eos",
+        "--max-tokens",
+        tokens,
+        "--prompt",
+        PROSE[:2200],
+        *flags,
+    ]
 
 
-def byte_generation(name: str) -> Callable[[Titan], Figures]:
+def byte_generation(name: str) -> list[Argument]:
     return generation(64, "--model", f"random:{name}", "--quant", "16", "--plugin", "fixed:size=4")
+
+
+def byte_batches(name: str) -> list[Argument]:
+    flags = f"bench --model random:{name} --quant 16 --plugin {CHUNKER} --batch 1,16 --out results"
+    request = "--prompt-bytes 32 --limit 1 --max-tokens 64 --warmup 0 --repeats 1"
+    return [*flags.split(), *request.split()]
 
 
 SPEEDS = {
@@ -110,15 +111,50 @@ SPEEDS = {
 }
 
 
+def figures(records: list[Record]) -> dict[str, float]:
+    if "batch_size" in records[0]:
+        return {f"batch {it['batch_size']} (bytes/s)": it["decode_bytes_per_sec"] for it in records}
+    return {
+        "prefill (tok/s)": records[0]["prompt_tps"],
+        "decode (tok/s)": records[0]["decode_tps_wall"],
+        "peak (MB)": 1e3 * records[0]["peak_mem_gb"],
+    }
+
+
+def take_turns(builds: list[Titan], flags: list[Argument]) -> list[list[Record]]:
+    """Runs the builds side by side with all but one stopped, so that they meet the same noise."""
+    with ExitStack() as stack:
+        running = []
+        for build in builds:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            out = stack.enter_context(tempfile.TemporaryFile())
+            words = [build.program, *flags, "--threads", build.threads, "--strict", "--json"]
+            process = subprocess.Popen(
+                [str(word) for word in words], cwd=folder, stdin=DEVNULL, stdout=out, stderr=DEVNULL
+            )
+            stack.callback(process.kill)
+            process.send_signal(signal.SIGSTOP)
+            running.append((process, out))
+        while any(process.poll() is None for process, _ in running):
+            # A build that has finished keeps its turn, or the other would speed up.
+            for process, _ in running:
+                process.send_signal(signal.SIGCONT)
+                time.sleep(TURN_SECONDS)
+                process.send_signal(signal.SIGSTOP)
+        for build, (process, out) in zip(builds, running, strict=True):
+            if process.returncode != 0:
+                sys.exit(f"{build.program} {flags[0]} exited with {process.returncode}")
+            out.seek(0)
+        return [[json.loads(line) for line in out] for _, out in running]
+
+
 def speeds(builds: list[Titan], names: list[str], rounds: int) -> None:
-    heading("Measure", "This build", "The other", "Ratio")
+    heading("Measure, with half of the time each", "This build", "The other", "Ratio")
     for name in names:
         pairs = []
         for nth in range(rounds):
-            # Whichever runs second finds the machine warmer, so they take turns at it.
-            order = [0, 1] if nth % 2 else [1, 0]
-            found = {index: SPEEDS[name](builds[index]) for index in order}
-            pairs.append((found[0], found[1]))
+            order = slice(None, None, -1 if nth % 2 else 1)
+            pairs.append([figures(it) for it in take_turns(builds[order], SPEEDS[name])[order]])
         for figure in pairs[0][0]:
             compare(f"{name}: {figure}", [(ours[figure], other[figure]) for ours, other in pairs])
 
@@ -128,7 +164,7 @@ def main() -> None:
     parser.add_argument("other", type=Path, help="the other build's titan-host")
     parser.add_argument("--titan", type=Path, default=HERE.parent / "target/release/titan-host")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=["logits", *SPEEDS], metavar="NAME")
     args = parser.parse_args()
 
