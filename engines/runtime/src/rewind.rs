@@ -23,6 +23,10 @@ impl Runtime {
     pub fn checkpoint(&mut self, id: SequenceId) -> Result<()> {
         self.entry_mut(id)?.checkpoint = None;
         self.recount(id);
+        if self.has_recurrent_state() {
+            // The copy then takes the place of the prompt's buffers, and adds nothing to the peak.
+            self.trim();
+        }
         let bytes = self.checkpoint_bytes(|level| self.sequences[id.0].len_at(level));
         let load = Load { sequences: self.load.sequences + bytes, ..self.load };
         let what = || Demand::Other("a checkpoint".into());

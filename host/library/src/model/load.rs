@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 use titan_backends::BackendKind;
 use titan_cache::{ExpertShard, Pooling};
-use titan_ops::{Backend, Precision};
+use titan_ops::Backend;
 use titan_runtime::{Demand, Memory, MemoryBudget, Runtime};
 
 use super::ranks::Membership;
@@ -52,7 +52,7 @@ impl Source {
         let fits = MemoryBudget::new(&held, &*backend, &options)?.check_start(&*backend, tokens);
         let fits = fits.map_err(|mut error| {
             if let Demand::Other(what) = &mut error.what {
-                *what = format!("{what} at {} precision", describe(backend_settings.precision));
+                *what = format!("{what} at {} precision", backend_settings.precision);
             }
             anyhow::Error::from(error)
         });
@@ -130,13 +130,5 @@ impl Source {
             true => Ok(runtime.or_kind(ErrorKind::InvalidOptions)?),
             false => runtime,
         }
-    }
-}
-
-fn describe(precision: Precision) -> &'static str {
-    match precision {
-        Precision::Full => "full",
-        Precision::Half => "16-bit",
-        Precision::Q8 => "q8",
     }
 }
