@@ -9,6 +9,9 @@ use crate::table::{Column, Row, Table};
 
 const GPUS: &str = "num_tensor_parallel_workers";
 const GPUS_PER_NODE: &str = "devices_per_node";
+const ROUTING: &str = "routing_runtime_path";
+/// Tokens dealt to the experts in turn. Its times stand in where those of real routing are missing.
+const UNIFORM: &str = "uniform_topk";
 const ATTENTION: &str = "attention.csv";
 /// Each file's operators that are split among the GPUs, then those that every GPU runs whole.
 const OPERATORS: [(&str, &[&str], &[&str]); 2] = [
@@ -27,7 +30,7 @@ const OPERATORS: [(&str, &[&str], &[&str]); 2] = [
 /// columns is absent, blank or has one of its values.
 const SIMULATED: [(&str, &[&str]); 4] = [
     ("expert_parallel_size", &["1", "1.0"]),
-    ("routing_runtime_path", &["standard_fused_topk"]),
+    (ROUTING, &["standard_fused_topk", UNIFORM]),
     ("is_mixed_batch", &["false", "0"]),
     ("is_true_mixed_batch", &["false", "0"]),
 ];
@@ -112,8 +115,9 @@ impl Timings {
         let (table, heading) = (table(text, gpus)?, heading(operator));
         let (gpus, size, time) =
             (table.column(gpus)?, table.column(size)?, table.column(&heading)?);
-        let per_node = table.optional(GPUS_PER_NODE);
-        let (mut points, mut left_out) = (BTreeMap::<_, Points>::new(), BTreeMap::new());
+        let (per_node, routing) = (table.optional(GPUS_PER_NODE), table.optional(ROUTING));
+        let [mut standard, mut uniform] = [(); 2].map(|()| BTreeMap::<_, Points>::new());
+        let mut left_out = BTreeMap::new();
         table.each_row(|row| {
             if row.text(time).is_empty() {
                 return Ok(());
@@ -125,10 +129,14 @@ impl Timings {
                 left_out.insert(gpus as u32, column);
             } else {
                 let point = (count(&row, size, 1.0)?, milliseconds(&row, time)?);
+                let is_uniform =
+                    routing.is_some_and(|it| row.text(it).eq_ignore_ascii_case(UNIFORM));
+                let points = if is_uniform { &mut uniform } else { &mut standard };
                 points.entry(gpus as u32).or_default().push(point);
             }
             Ok(())
         })?;
+        let points = uniform.into_iter().chain(standard).collect();
         Ok(Self { heading, points, left_out })
     }
 

@@ -168,3 +168,15 @@ fn straying_far_beyond_a_profile_is_told() {
         warning(40, 21).unwrap().ends_with(": steps reach 21 tokens and were measured up to 10")
     );
 }
+
+#[test]
+fn uniform_routing_stands_in_where_no_other_was_timed() {
+    let change = |name: &str, text: String| match text.split_once('\n') {
+        Some((heading, rows)) if name == "moe.csv" => {
+            let rows = rows.replace('\n', ",uniform_topk\n");
+            format!("{heading},routing_runtime_path\n{rows},uniform_topk")
+        }
+        _ => text,
+    };
+    assert_near(step_ms(&folder(change).unwrap(), 2, &[(4, 3)], &[100, 200]), 62.0, 1e-9);
+}

@@ -134,3 +134,16 @@ fn what_is_no_trace_is_refused() {
         assert_fails(Trace::parse(text, None), cause);
     }
 }
+
+#[test]
+fn ids_of_over_64_bits_keep_every_digit() {
+    let line = |at, id: &str| {
+        format!(
+            r#"{{"timestamp": {at}, "input_length": 17, "output_length": 1, "hash_ids": [{id}]}}"#
+        )
+    };
+    let [first, second] = [1, 2].map(|last| ((1u128 << 100) + last).to_string());
+    let ids = [first.clone(), second.clone(), format!("-{first}"), first, format!("\"{second}\"")];
+    let lines: Vec<_> = (0..).zip(&ids).map(|(at, id)| line(1000 * at, id)).collect();
+    assert_eq!(run(&lines.join("\n"), Some(16)).hits(), [0, 0, 0, 1, 1]);
+}
