@@ -41,6 +41,12 @@ impl Yarn {
         Self { factor, original_positions, beta_fast: 32.0, beta_slow: 1.0, truncate: true, scale }
     }
 
+    /// The context that it stretches to, or `stated` if that is more. Qwen's recipe for a longer
+    /// context adds YaRN to a config and leaves the stated one as it was.
+    pub fn max_positions(&self, stated: usize) -> usize {
+        stated.max((self.factor * self.original_positions as f64) as u32 as usize)
+    }
+
     fn read(config: &Config, block: &str, max_positions: usize) -> Result<Self> {
         let key = |name| format!("{block}.{name}");
         const ORIGINAL: &str = "original_max_position_embeddings";
@@ -100,13 +106,13 @@ impl Rope {
         rope
     }
 
-    /// As `config.json` says.
+    /// As `config.json` says, with the context that it reaches.
     pub fn read(
         config: &Config,
         default_theta: f64,
         head_size: usize,
         max_positions: usize,
-    ) -> Result<Self> {
+    ) -> Result<(Self, usize)> {
         // These are transformers 4's name and 5's. People add the older by hand, and it wins.
         let has_older = config.get("rope_scaling").is_some_and(|settings| *settings != json!({}));
         let block = if has_older { "rope_scaling" } else { "rope_parameters" };
@@ -127,12 +133,16 @@ impl Rope {
         }
         match config.get(&key("rope_type")).or_else(|| config.get(&key("type"))) {
             Some(kind) if kind == "yarn" => {
-                Ok(Self::yarn(theta, head_size, Yarn::read(config, block, max_positions)?))
+                let yarn = Yarn::read(config, block, max_positions)?;
+                Ok((Self::yarn(theta, head_size, yarn), yarn.max_positions(max_positions)))
             }
             Some(kind) if kind != "default" => {
                 bail!("`{block}` has type {kind}; only \"default\" and \"yarn\" are supported")
             }
-            _ => config.require(&key("factor"), 1.0).map(|()| Self::plain(theta, head_size)),
+            _ => {
+                config.require(&key("factor"), 1.0)?;
+                Ok((Self::plain(theta, head_size), max_positions))
+            }
         }
     }
 }

@@ -43,15 +43,17 @@ impl<'a> GgufConfig<'a> {
         Ok((value > 0.0).then_some(value))
     }
 
-    pub fn max_positions(&self) -> Result<usize> {
+    fn max_positions(&self) -> Result<usize> {
         let key = self.key("context_length");
         let positions = self.metadata.require::<u32>(&key)?;
         ensure!(positions > 0, "`{key}` is 0");
         Ok(positions as usize)
     }
 
+    /// With the context that it reaches.
+    ///
     /// `yarn_truncates` is whether YaRN rounds the ends of its ramp, if the file does not say.
-    pub fn rope(&self, head_size: usize, yarn_truncates: bool) -> Result<Rope> {
+    pub fn rope(&self, head_size: usize, yarn_truncates: bool) -> Result<(Rope, usize)> {
         let rotated = self.size_or("rope.dimension_count", || Ok(head_size))?;
         ensure!(rotated == head_size, "rotating {rotated} of {head_size} is not supported");
         let theta = self.factor("rope.freq_base")?.unwrap_or(10_000.0);
@@ -59,16 +61,19 @@ impl<'a> GgufConfig<'a> {
         let factor = factor.unwrap_or(1.0);
         ensure!(theta > 1.0, "`{}` is not more than 1", self.key("rope.freq_base"));
         let mut rope = Rope::plain(theta.into(), head_size);
+        let mut max_positions = self.max_positions()?;
         match self.get::<String>("rope.scaling.type")?.as_deref().unwrap_or("linear") {
             "none" => {}
             "linear" => rope.frequencies.iter_mut().for_each(|frequency| *frequency /= factor),
             "yarn" => {
-                rope = Rope::yarn(theta.into(), head_size, self.yarn(factor, yarn_truncates)?)
+                let yarn = self.yarn(factor, yarn_truncates)?;
+                rope = Rope::yarn(theta.into(), head_size, yarn);
+                max_positions = yarn.max_positions(max_positions);
             }
             other => bail!("rope scaling of type {other:?} is not supported"),
         }
         rope.scale *= self.factor("rope.scaling.attn_factor")?.unwrap_or(1.0);
-        Ok(rope)
+        Ok((rope, max_positions))
     }
 
     fn yarn(&self, factor: f32, truncates: bool) -> Result<Yarn> {

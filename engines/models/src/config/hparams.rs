@@ -65,7 +65,8 @@ impl Hparams {
         check_experts(layers, experts, top_k)?;
 
         let max_positions = json.positions_or("max_position_embeddings", defaults.max_positions)?;
-        let rope = Rope::read(json, defaults.rope_theta, head_size, max_positions)?;
+        let (rope, max_positions) =
+            Rope::read(json, defaults.rope_theta, head_size, max_positions)?;
         let scale = (head_size as f64).powf(-0.5) as f32;
         Ok(Self {
             layers,
@@ -93,7 +94,8 @@ impl Hparams {
         check_heads(heads, kv_heads, head_size)?;
         check_experts(layers, experts, top_k)?;
 
-        let plain = Attention::new(heads, head_size, gguf.rope(head_size, true)?);
+        let (rope, max_positions) = gguf.rope(head_size, true)?;
+        let plain = Attention::new(heads, head_size, rope);
         let scale = gguf.factor("attention.scale")?.unwrap_or(plain.scale);
         let clamp = gguf.factor("attention.clamp_kqv")?;
         let width =
@@ -104,7 +106,7 @@ impl Hparams {
             layers,
             hidden_size,
             vocabulary: gguf.tensors.rows("token_embd.weight")?,
-            max_positions: gguf.max_positions()?,
+            max_positions,
             norm_epsilon: epsilon.context("it gives no epsilon for its norms")?,
             tied: !gguf.tensors.contains("output.weight"),
             attention: Attention { kv_heads, scale, clamp, ..plain },

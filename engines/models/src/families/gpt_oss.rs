@@ -53,7 +53,7 @@ impl FamilyConfig for GptOss {
 
     fn from_gguf(gguf: &GgufConfig<'_>) -> Result<Self> {
         let mut hparams = Hparams::from_gguf(gguf, true)?;
-        hparams.attention.rope = gguf.rope(hparams.attention.head_size, false)?;
+        (hparams.attention.rope, _) = gguf.rope(hparams.attention.head_size, false)?;
         hparams.moe.activation = Activation::Clamped { alpha: ALPHA, limit: LIMIT };
         let window = gguf.size("attention.sliding_window")?;
         let windows = (0..hparams.layers).map(|layer| slides(layer).then_some(window)).collect();

@@ -41,7 +41,7 @@ impl FamilyConfig for Qwen2Moe {
     }
 
     fn from_gguf(gguf: &GgufConfig<'_>) -> Result<Self> {
-        let hparams = Hparams::from_gguf(gguf, false)?;
+        let hparams = gguf_hparams(gguf, false)?;
         let shared_width = gguf.tensors.rows("blk.0.ffn_gate_shexp.weight")?;
         Ok(Self { shared_width, windows: vec![None; hparams.layers], hparams })
     }
@@ -64,6 +64,14 @@ pub(super) fn hparams(json: &Config, defaults: Defaults) -> Result<Hparams> {
     json.require("mlp_only_layers", json!([]))?;
     let mut hparams = Hparams::from_json(json, "moe_intermediate_size", defaults)?;
     hparams.moe.rule.normalise = json.flag_or("norm_topk_prob", false)?;
+    Ok(hparams)
+}
+
+/// The same from a GGUF. An early one gives only the width of all of a token's experts together.
+pub(super) fn gguf_hparams(gguf: &GgufConfig<'_>, normalise: bool) -> Result<Hparams> {
+    let mut hparams = Hparams::from_gguf(gguf, normalise)?;
+    let share = hparams.moe.width.div_ceil(hparams.moe.rule.top_k);
+    hparams.moe.width = gguf.size_or("expert_feed_forward_length", || Ok(share))?;
     Ok(hparams)
 }
 

@@ -29,7 +29,7 @@ impl FamilyConfig for Qwen3Moe {
     }
 
     fn from_gguf(gguf: &GgufConfig<'_>) -> Result<Self> {
-        Hparams::from_gguf(gguf, true).map(Self)
+        super::qwen2_moe::gguf_hparams(gguf, true).map(Self)
     }
 
     fn shape(&self) -> Shape {

@@ -88,3 +88,14 @@ fn an_unknown_type_is_refused_with_its_tensor() {
     save(&dir.path().join(WEIGHTS), &stored);
     assert_fails(Model::open(dir.path()), &[WEIGHTS, name, "F8_E4M3"]);
 }
+
+#[test]
+fn yarn_gives_its_factor_times_the_original_context_unless_more_is_stated() {
+    for (stated, expected) in [(320, 1024), (2000, 2000)] {
+        let dir = copy_of(&fixture("qwen3-moe-fused"));
+        let yarn =
+            json!({"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256});
+        configure(dir.path(), json!({"max_position_embeddings": stated, "rope_scaling": yarn}));
+        assert_eq!(Model::open(dir.path()).unwrap().shape.max_positions, Some(expected));
+    }
+}

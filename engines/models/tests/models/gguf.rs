@@ -160,3 +160,20 @@ fn a_damaged_header_is_refused_or_sound() {
         file.write_all_at(header, 0).unwrap();
     }
 }
+
+#[test]
+fn an_early_qwen_gives_only_the_width_of_a_tokens_experts_together() {
+    let usual = Model::open(&gguf_fixture("qwen2-moe.gguf")).unwrap();
+    let (width, top_k) =
+        (usual.experts()[0][0].down.weight.cols, usual.expert_shape().unwrap().top_k);
+    let mut bytes = fs::read(gguf_fixture("qwen2-moe.gguf")).unwrap();
+    let at = find(&bytes, "expert_feed_forward_length");
+    bytes[at] = b'x';
+    // The value follows the key and its type.
+    let at = find(&bytes, ".feed_forward_length") + ".feed_forward_length".len() + 4;
+    bytes[at..at + 4].copy_from_slice(&(width as u32 * top_k).to_le_bytes());
+    let dir = tempdir().unwrap();
+    fs::write(dir.path().join("early.gguf"), bytes).unwrap();
+    let early = Model::open(&dir.path().join("early.gguf")).unwrap();
+    assert_eq!(early.experts()[0][0].down.weight.cols, width);
+}

@@ -60,13 +60,14 @@ impl BolmoConfig {
         let theta = config.positive_or("rope_theta", 10_000.0)?;
         let theta = config.positive_or("rope_parameters.rope_theta", theta)?;
         let max_positions = config.positions_or("max_position_embeddings", 2048)?;
+        let (full_rope, _) = Rope::read(config, theta, size, max_positions)?;
         let tokenizer = config.get("tokenizer_config.original_identifier");
         Ok(Self {
             width,
             mlp_width: config.size("intermediate_size")?,
             heads,
             windows: windows(config)?,
-            full_rope: Rope::read(config, theta, size, max_positions)?,
+            full_rope,
             sliding_rope: Rope::plain(theta, size),
             epsilon: config.positive("rms_norm_eps")?.context("`rms_norm_eps` is missing")? as f32,
             local_mlp_width: config.size("local_intermediate_size")?,
