@@ -54,6 +54,10 @@ def main() -> None:
     torch.save(state, FOLDER / "views.pt")
     torch.save({"step": 7, "state_dict": state}, FOLDER / "wrapped.pt", pickle_protocol=5)
 
+    for tensor in dense.values():
+        vars(tensor)["_no_weight_decay"] = True
+    torch.save(dense, FOLDER / "attributes.pt")
+
 
 if __name__ == "__main__":
     main()

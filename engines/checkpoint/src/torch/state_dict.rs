@@ -48,12 +48,17 @@ fn entries<'a>(pickle: &Pickle<'a>, dict: Items) -> impl Iterator<Item = (&'a st
 fn tensor_arguments<'p>(pickle: &'p Pickle, value: Value<'p>) -> Option<&'p [Value<'p>]> {
     let call = |value: Value<'p>| {
         let Value::Call(call) = value else { return None };
-        match *pickle.items(call) {
-            [Value::Global("torch._utils", function), Value::Sequence(arguments)] => {
-                Some((function, pickle.items(arguments)))
-            }
-            _ => None,
-        }
+        let [function, Value::Sequence(arguments)] = *pickle.items(call) else { return None };
+        let (function, arguments) = match (function, pickle.items(arguments)) {
+            // A tensor with attributes, or of a subclass, wraps the call that rebuilds it.
+            (
+                Value::Global("torch._tensor", "_rebuild_from_type" | "_rebuild_from_type_v2"),
+                &[inner, _, Value::Sequence(arguments), _],
+            ) => (inner, pickle.items(arguments)),
+            plain => plain,
+        };
+        let Value::Global("torch._utils", function) = function else { return None };
+        Some((function, arguments))
     };
     let (function, arguments) = match call(value)? {
         ("_rebuild_parameter" | "_rebuild_parameter_with_state", [data, ..]) => call(*data)?,

@@ -95,6 +95,11 @@ fn views_and_types_read_as_torch_has_them_and_nothing_is_executed() {
     }
 }
 
+#[test]
+fn tensors_with_attributes_are_read_as_any_other() {
+    assert_as_torch_has_them(&Tensors::open_torch(&fixture("torch/attributes.pt")).unwrap());
+}
+
 /// Leaves holes for long runs of zeros.
 struct Sparse(File);
 
