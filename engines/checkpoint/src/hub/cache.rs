@@ -61,6 +61,36 @@ impl RepoCache {
         is_commit(commit.trim()).then(|| self.snapshot(commit.trim()))
     }
 
+    /// For when the hub cannot give a file of `revision`: what `look` finds in the latest snapshot
+    /// that the revision may have moved on from.
+    pub fn find_earlier<T>(
+        &self,
+        revision: &str,
+        look: impl Fn(&Snapshot) -> Option<T>,
+    ) -> Option<T> {
+        let current = self.find(revision).filter(|_| !is_commit(revision))?;
+        let refs = self.dir.join("refs");
+        let named: Vec<_> = files_under(&refs).iter().filter_map(|name| self.find(name)).collect();
+        let mut earlier: Vec<_> = (fs::read_dir(self.dir.join("snapshots")).ok()?.flatten())
+            .filter_map(|entry| {
+                Some((
+                    entry.metadata().ok()?.modified().ok()?,
+                    entry.file_name().into_string().ok()?,
+                ))
+            })
+            .filter(|(_, commit)| named.iter().all(|other| other.commit != *commit))
+            .collect();
+        earlier.sort();
+        earlier.iter().rev().find_map(|(_, commit)| {
+            let found = look(&self.snapshot(commit))?;
+            tracing::warn!(
+                "using the file cached at commit {commit}; {revision} is now {}",
+                current.commit
+            );
+            Some(found)
+        })
+    }
+
     pub fn record(&self, revision: &str, commit: &str) -> Result<()> {
         if is_commit(revision) {
             return Ok(());
@@ -88,17 +118,7 @@ impl Snapshot {
 
     /// The paths, from the snapshot's top, of what has been fetched.
     pub fn names(&self) -> Vec<String> {
-        let (mut names, mut folders) = (Vec::new(), vec![String::new()]);
-        while let Some(folder) = folders.pop() {
-            for entry in fs::read_dir(self.dir.join(&folder)).into_iter().flatten().flatten() {
-                let name = format!("{folder}{}", entry.file_name().to_string_lossy());
-                match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    true => folders.push(name + "/"),
-                    false => names.push(name),
-                }
-            }
-        }
-        names
+        files_under(&self.dir)
     }
 
     /// Whether the config and all the weights are here.
@@ -149,4 +169,18 @@ impl Snapshot {
             .with_context(|| disk::cannot_write(&path))?;
         disk::sync(folder)
     }
+}
+
+fn files_under(top: &Path) -> Vec<String> {
+    let (mut names, mut folders) = (Vec::new(), vec![String::new()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(top.join(&folder)).into_iter().flatten().flatten() {
+            let name = format!("{folder}{}", entry.file_name().to_string_lossy());
+            match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                true => folders.push(name + "/"),
+                false => names.push(name),
+            }
+        }
+    }
+    names
 }

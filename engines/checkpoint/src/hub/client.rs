@@ -1,32 +1,23 @@
 //! The hub's `resolve` endpoint, and its list of a model's files.
 
-use std::fmt;
+use std::cell::Cell;
 use std::io::{BufReader, Read};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use ureq::http::{HeaderMap, Method, Request, Response, StatusCode, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, Body, Proxy};
+use ureq::{Agent, Body};
 
 use super::Hub;
 use super::repo::{Repo, is_commit, is_name, is_path};
+use super::retry::{Backoff, Transient};
+use crate::Progress;
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_LISTING_BYTES: u64 = 16 << 20;
-
-/// A failure of the network or the server, which trying again may cure.
-#[derive(Debug)]
-pub struct Transient(pub String);
-
-impl fmt::Display for Transient {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Transient {}
 
 /// What the hub says of a file. The commit and the etag are safe to use in paths.
 pub struct RemoteFile {
@@ -41,6 +32,8 @@ pub struct Client<'a> {
     hub: &'a Hub,
     repo: &'a Repo,
     agent: Agent,
+    /// Until then no answer is taken for no network, and is not worth waiting out.
+    has_been_answered: Cell<bool>,
 }
 
 impl<'a> Client<'a> {
@@ -54,7 +47,7 @@ impl<'a> Client<'a> {
         let timeout = Some(hub.timeout);
         let config = Agent::config_builder()
             .tls_config(tls.build())
-            .proxy(hub.use_proxy.then(Proxy::try_from_env).flatten())
+            .proxy(hub.proxy.clone().unwrap_or_default())
             .user_agent(concat!("titan/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
             .max_redirects(0)
@@ -63,11 +56,38 @@ impl<'a> Client<'a> {
             .timeout_recv_response(timeout)
             .timeout_per_read(timeout)
             .timeout_per_write(timeout);
-        Self { hub, repo, agent: config.build().new_agent() }
+        Self { hub, repo, agent: config.build().new_agent(), has_been_answered: Cell::new(false) }
+    }
+
+    pub fn backoff(&self) -> Backoff {
+        Backoff::new(self.hub.retry_pause)
+    }
+
+    fn with_retries<T>(
+        &self,
+        progress: &mut dyn Progress,
+        attempt: impl Fn() -> Result<T>,
+    ) -> Result<T> {
+        let mut backoff = self.backoff();
+        loop {
+            match attempt() {
+                Err(error) if self.has_been_answered.get() => backoff.wait(error, progress)?,
+                outcome => return outcome,
+            }
+        }
     }
 
     /// None if the model has no such file.
-    pub fn describe(&self, revision: &str, name: &str) -> Result<Option<RemoteFile>> {
+    pub fn describe(
+        &self,
+        revision: &str,
+        name: &str,
+        progress: &mut dyn Progress,
+    ) -> Result<Option<RemoteFile>> {
+        self.with_retries(progress, || self.describe_once(revision, name))
+    }
+
+    fn describe_once(&self, revision: &str, name: &str) -> Result<Option<RemoteFile>> {
         let response = self.send(Method::HEAD, &self.file_path(revision, name), 0)?;
         let headers = response.headers();
         if response.status() == StatusCode::NOT_FOUND
@@ -107,7 +127,7 @@ impl<'a> Client<'a> {
     }
 
     /// The model's files, without any whose names are not safe to use in paths.
-    pub fn list(&self, revision: &str) -> Result<Vec<String>> {
+    pub fn list(&self, revision: &str, progress: &mut dyn Progress) -> Result<Vec<String>> {
         #[derive(Deserialize)]
         struct Listing {
             siblings: Vec<Entry>,
@@ -118,8 +138,10 @@ impl<'a> Client<'a> {
         }
 
         let path = format!("api/models/{}/revision/{}", self.repo.id, escape(revision));
-        let response = self.send(Method::GET, &path, 0)?;
-        self.check_status(&response, revision)?;
+        let response = self.with_retries(progress, || {
+            let response = self.send(Method::GET, &path, 0)?;
+            self.check_status(&response, revision).map(|()| response)
+        })?;
         let body = BufReader::new(response.into_body().into_reader().take(MAX_LISTING_BYTES));
         let listing: Listing = serde_json::from_reader(body)
             .with_context(|| format!("{} gave no valid list of files", self.hub.endpoint))?;
@@ -135,6 +157,7 @@ impl<'a> Client<'a> {
     /// Follows redirects itself, to keep the token from other hosts and to keep the hub's
     /// description of a file, which only the redirect carries.
     fn send(&self, method: Method, path: &str, from: u64) -> Result<Response<Body>> {
+        self.hub.proxy.clone().map_err(anyhow::Error::msg)?;
         let endpoint = self.hub.endpoint.trim_end_matches('/');
         let url = format!("{endpoint}/{path}");
         let first = parse_url(&url).with_context(|| format!("{endpoint:?} is not an HTTP URL"))?;
@@ -151,8 +174,10 @@ impl<'a> Client<'a> {
                 request = request.header("authorization", format!("Bearer {token}"));
             }
             let request = request.body(()).context("the token has characters that no token has")?;
-            let mut response = (self.agent.run(request))
-                .map_err(|error| Transient(format!("no answer from {}: {error}", origin(&uri))))?;
+            let mut response = (self.agent.run(request)).map_err(|error| {
+                Transient::new(format!("no answer from {}: {error}", origin(&uri)))
+            })?;
+            self.has_been_answered.set(true);
 
             for key in ["x-repo-commit", "x-linked-etag", "x-linked-size"] {
                 if let Some(value) = response.headers().get(key) {
@@ -184,7 +209,10 @@ impl<'a> Client<'a> {
                 anyhow!("it is no local path, and not found on the hub; if it is private, {LOG_IN}")
             }
             (403, _) => anyhow!("{endpoint} denies access; if the model is private, {LOG_IN}"),
-            (408 | 429 | 500.., _) => Transient(format!("{endpoint} answered {status}")).into(),
+            (408 | 429 | 500.., _) => {
+                let wait = wait_asked_for(response.headers());
+                Transient { cause: format!("{endpoint} answered {status}"), wait }.into()
+            }
             _ => anyhow!("{endpoint} answered {status}"),
         })
     }
@@ -192,6 +220,15 @@ impl<'a> Client<'a> {
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
+}
+
+/// The seconds in `Retry-After`, or those until a used-up `RateLimit` such as `"api";r=0;t=55` ends.
+fn wait_asked_for(headers: &HeaderMap) -> Option<Duration> {
+    let limit = header(headers, "ratelimit").unwrap_or_default().replace(' ', "");
+    let parts = || limit.split([';', ',']);
+    let reset = parts().skip_while(|&part| part != "r=0").find_map(|it| it.strip_prefix("t="));
+    let mut seconds = header(headers, "retry-after").into_iter().chain(reset);
+    seconds.find_map(|it| it.parse().ok()).map(Duration::from_secs)
 }
 
 fn redirect(from: &Uri, headers: &HeaderMap) -> Result<Uri> {

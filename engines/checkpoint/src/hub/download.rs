@@ -3,23 +3,21 @@
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Write};
 use std::path::Path;
-use std::thread;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
-use super::client::{Client, RemoteFile, Transient};
+use super::client::{Client, RemoteFile};
 use super::repo::is_sha256;
+use super::retry::Transient;
 use crate::disk;
 use crate::progress::{Progress, track};
 
 const BUFFER_BYTES: usize = 1 << 20;
 /// A download is flushed each time that it grows by this much, which bounds its page cache.
 const FLUSH_BYTES: u64 = 32 << 20;
-/// The pauses between attempts that bring no new bytes.
-const RETRY_PAUSES: [Duration; 3] =
-    [Duration::ZERO, Duration::from_millis(200), Duration::from_secs(1)];
+/// The hub's limit for a file over plain HTTP. A mirror may have none.
+const MAX_HUB_BYTES: u64 = 50_000_000_000;
 
 /// The caller holds the blob's lock.
 pub fn download(
@@ -79,28 +77,30 @@ impl<'a> Partial<'a> {
     }
 
     fn complete(&mut self, client: &Client, remote: &RemoteFile) -> Result<()> {
-        let mut pauses = RETRY_PAUSES.into_iter();
+        let mut backoff = client.backoff();
         while self.len < remote.size {
             let before = self.len;
             let Err(error) = self.transfer(client, remote) else { break };
-            if self.len > before {
-                pauses = RETRY_PAUSES.into_iter();
+            if self.len > before && error.is::<Transient>() {
+                backoff = client.backoff();
+            } else {
+                backoff.wait(error, self.progress)?;
             }
-            match pauses.next().filter(|_| error.is::<Transient>()) {
-                Some(pause) => thread::sleep(pause),
-                None => return Err(error),
-            }
-            self.progress.advance(0)?;
         }
         Ok(())
     }
 
     fn transfer(&mut self, client: &Client, remote: &RemoteFile) -> Result<()> {
-        let (mut body, mut position) = client.read(remote, self.len)?;
+        let (mut body, mut position) = client.read(remote, self.len).map_err(|error| {
+            const ADVICE: &str = "the hub sends files of over 50 GB only by Xet, so fetch it with \
+                                  huggingface_hub's `hf download`";
+            let is_too_large = remote.size > MAX_HUB_BYTES && !error.is::<Transient>();
+            if is_too_large { error.context(ADVICE) } else { error }
+        })?;
         let mut buffer = vec![0; BUFFER_BYTES];
         while position < remote.size {
             let broken = |cause: &dyn std::fmt::Display| {
-                Transient(format!(
+                Transient::new(format!(
                     "the download stopped at {position} of {} bytes: {cause}",
                     remote.size
                 ))

@@ -45,7 +45,7 @@ impl Fetcher<'_> {
         if self.snapshot.has(name) {
             return Ok(true);
         }
-        match self.client.describe(&self.snapshot.commit, name)? {
+        match self.client.describe(&self.snapshot.commit, name, self.progress)? {
             Some(file) => self.install(&file).map(|()| true),
             None => self.snapshot.mark_absent(name).map(|()| false),
         }

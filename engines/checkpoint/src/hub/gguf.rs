@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use super::cache::RepoCache;
-use super::client::Client;
+use super::cache::{RepoCache, Snapshot};
+use super::client::{Client, RemoteFile};
 use super::fetcher::Fetcher;
 use super::repo::{Choice, Repo};
 use super::settings::Hub;
@@ -21,37 +21,52 @@ impl Hub {
         progress: &mut dyn Progress,
     ) -> Result<PathBuf> {
         let cache = RepoCache::new(&self.cache, repo);
-        if let Some(snapshot) = cache.find(&repo.revision)
-            && let [model] = &choice.among(&snapshot.names())[..]
-            && shard_names(model).iter().all(|shard| snapshot.has(shard))
-        {
-            return Ok(snapshot.dir.join(model));
+        let cached = |snapshot: &Snapshot| match &choice.among(&snapshot.names())[..] {
+            [model] if shard_names(model).iter().all(|shard| snapshot.has(shard)) => {
+                Some(snapshot.dir.join(model))
+            }
+            _ => None,
+        };
+        if let Some(path) = cache.find(&repo.revision).as_ref().and_then(cached) {
+            return Ok(path);
         }
-        self.check_online()?;
-
         let client = Client::new(self, repo);
-        let model = match choice {
-            Choice::File(name) => name.clone(),
-            Choice::Tag(_) => choose(repo, choice, &client.list(&repo.revision)?)?,
-        };
-        let shards = shard_names(&model);
-        let Some(first) = client.describe(&repo.revision, &shards[0])? else {
-            let choices = choices(&client, repo).map(|choices| format!("; {choices}"));
-            bail!("it has no {}{}", shards[0], choices.unwrap_or_default());
-        };
+        let first =
+            match self.check_online().and_then(|()| first_shard(&client, repo, choice, progress)) {
+                Ok(first) => first,
+                Err(error) => return cache.find_earlier(&repo.revision, cached).ok_or(error),
+            };
 
+        let shards = shard_names(&first.name);
         let snapshot = cache.snapshot(&first.commit);
         let mut fetcher = Fetcher { client, cache: &cache, snapshot: &snapshot, progress };
         // A missing shard should show before gigabytes of the others have been fetched.
         let mut files = vec![first];
         for shard in &shards[1..] {
-            let file = fetcher.client.describe(&snapshot.commit, shard)?;
+            let file = fetcher.client.describe(&snapshot.commit, shard, fetcher.progress)?;
             files.push(file.with_context(|| format!("the hub lacks its shard {shard}"))?);
         }
         files.iter().try_for_each(|file| fetcher.install(file))?;
         cache.record(&repo.revision, &snapshot.commit)?;
         Ok(snapshot.dir.join(&shards[0]))
     }
+}
+
+fn first_shard(
+    client: &Client,
+    repo: &Repo,
+    choice: &Choice,
+    progress: &mut dyn Progress,
+) -> Result<RemoteFile> {
+    let model = match choice {
+        Choice::File(name) => name.clone(),
+        Choice::Tag(_) => choose(repo, choice, &client.list(&repo.revision, progress)?)?,
+    };
+    let name = shard_names(&model).swap_remove(0);
+    client.describe(&repo.revision, &name, progress)?.with_context(|| {
+        let choices = choices(client, repo, progress).map(|choices| format!("; {choices}"));
+        format!("it has no {name}{}", choices.unwrap_or_default())
+    })
 }
 
 impl Choice {
@@ -87,8 +102,8 @@ fn choose(repo: &Repo, choice: &Choice, names: &[String]) -> Result<String> {
 }
 
 /// How to name the repository's GGUF models; none if it has none, or the hub does not say.
-pub fn choices(client: &Client, repo: &Repo) -> Option<String> {
-    advice(repo, &models_among(&client.list(&repo.revision).ok()?))
+pub fn choices(client: &Client, repo: &Repo, progress: &mut dyn Progress) -> Option<String> {
+    advice(repo, &models_among(&client.list(&repo.revision, progress).ok()?))
 }
 
 fn advice(repo: &Repo, models: &[String]) -> Option<String> {

@@ -10,7 +10,9 @@ mod download;
 mod fetcher;
 mod gguf;
 mod parts;
+mod proxy;
 mod repo;
+mod retry;
 mod settings;
 
 use std::path::{Path, PathBuf};
@@ -80,8 +82,9 @@ impl Hub {
         }
 
         let client = Client::new(self, &repo);
-        let config =
-            self.check_online().and_then(|()| client.describe(&repo.revision, CONFIG_FILE));
+        let config = self
+            .check_online()
+            .and_then(|()| client.describe(&repo.revision, CONFIG_FILE, progress));
         // Only another program leaves weights without the small files, and it may have had them all.
         if let (Err(_), Some(snapshot)) = (&config, usable) {
             let file = snapshot.unsettled_file().unwrap_or_default();
@@ -120,13 +123,17 @@ impl Hub {
         progress: &mut dyn Progress,
     ) -> Result<PathBuf> {
         // Asked for first, since some mirrors give no list of files.
-        let name = match client.describe(&repo.revision, &repo.torch_namesake())? {
+        let name = match client.describe(&repo.revision, &repo.torch_namesake(), progress)? {
             Some(file) => Some(file.name),
-            None => torch_model_among(repo, &client.list(&repo.revision).unwrap_or_default())?,
+            None => {
+                torch_model_among(repo, &client.list(&repo.revision, progress).unwrap_or_default())?
+            }
         };
         match name {
             Some(name) => self.resolve_torch(repo, &name, progress),
-            None => Err(anyhow!(gguf::choices(client, repo).unwrap_or_else(|| problem.into()))),
+            None => Err(anyhow!(
+                gguf::choices(client, repo, progress).unwrap_or_else(|| problem.into())
+            )),
         }
     }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::cache::RepoCache;
+use super::cache::{RepoCache, Snapshot};
 use super::client::Client;
 use super::fetcher::Fetcher;
 use super::repo::Repo;
@@ -61,12 +61,19 @@ impl Hub {
             return Ok(snapshot.dir.clone());
         }
         let client = Client::new(self, repo);
-        let file = self.check_online().and_then(|()| client.describe(&repo.revision, name));
+        let file =
+            self.check_online().and_then(|()| client.describe(&repo.revision, name, progress));
         // Another program fetched it, and did not note which companions do not exist.
         if let (Err(_), Some(snapshot)) = (&file, usable) {
             return Ok(snapshot.dir);
         }
-        let file = file?.with_context(|| format!("it has no {name}"))?;
+        let file = match file.and_then(|file| file.with_context(|| format!("it has no {name}"))) {
+            Ok(file) => file,
+            Err(error) => {
+                let holder = |snapshot: &Snapshot| snapshot.has(name).then(|| snapshot.dir.clone());
+                return cache.find_earlier(&repo.revision, holder).ok_or(error);
+            }
+        };
 
         let snapshot = cache.snapshot(&file.commit);
         let mut fetcher = Fetcher { client, cache: &cache, snapshot: &snapshot, progress };

@@ -4,6 +4,9 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use ureq::Proxy;
+
+use super::proxy;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT_SECONDS: u32 = 30;
@@ -18,8 +21,10 @@ pub struct Hub {
     pub offline: bool,
     /// How long the server may stay silent.
     pub timeout: Duration,
-    /// Whether to obey `HTTPS_PROXY` and the other proxy variables.
-    pub use_proxy: bool,
+    /// The pause before a request is first tried again.
+    pub retry_pause: Duration,
+    /// Why the environment's proxy cannot be used matters only once the network is needed.
+    pub proxy: Result<Option<Proxy>, String>,
 }
 
 impl Hub {
@@ -32,7 +37,7 @@ impl Hub {
         variable: impl Fn(&str) -> Option<OsString>,
         user_home: Option<PathBuf>,
     ) -> Result<Self> {
-        let text = |name| tidy(variable(name)?.to_str()?);
+        let text = |name: &str| tidy(variable(name)?.to_str()?);
         let path = |name| {
             let path = PathBuf::from(variable(name).filter(|value| !value.is_empty())?);
             Some(match (path.strip_prefix("~"), &user_home) {
@@ -47,14 +52,16 @@ impl Hub {
             || tidy(&fs::read_to_string(path("HF_TOKEN_PATH").or_else(|| in_home("token"))?).ok()?);
         let is_true = |value: String| matches!(&*value.to_lowercase(), "1" | "on" | "yes" | "true");
         let seconds = text("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
+        let endpoint = text("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.into());
         Ok(Self {
             cache: (path("HF_HUB_CACHE").or_else(|| in_home("hub")))
                 .context("there is no home folder to keep models in; set HF_HOME")?,
-            endpoint: text("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.into()),
             token: text("HF_TOKEN").or_else(saved_token),
             offline: text("HF_HUB_OFFLINE").is_some_and(is_true),
             timeout: Duration::from_secs(seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS).max(1).into()),
-            use_proxy: true,
+            retry_pause: Duration::from_secs(1),
+            proxy: proxy::choose(&endpoint, text).map_err(|error| error.to_string()),
+            endpoint,
         })
     }
 }

@@ -206,3 +206,44 @@ fn paths_never_reach_the_hub() {
     assert_fails(mock.get("org/tiny@../x"), &["not a valid revision"]);
     assert_eq!(mock.state().requests.len(), 0);
 }
+
+#[test]
+fn every_request_is_tried_again_five_times() {
+    let mock = MockHub::serving(&tiny());
+    mock.state().busy = Some((6, 502, ""));
+    assert_fails(mock.get("org/tiny"), &["502"]);
+    assert_eq!(std::mem::take(&mut mock.state().requests).len(), 6);
+    mock.state().busy = Some((5, 502, ""));
+    assert_complete(&mock.get("org/tiny").unwrap());
+
+    let mock = MockHub::serving_gguf();
+    mock.state().busy = Some((1, 429, ""));
+    assert!(mock.get("org/tiny:F16").unwrap().is_file());
+}
+
+#[test]
+fn the_wait_that_the_server_asks_for_replaces_our_own() {
+    for (headers, is_waited_for) in [
+        ("retry-after: 0\r\n", true),
+        ("ratelimit: \"api\"; r=0; t=0\r\n", true),
+        ("retry-after: 86400\r\n", false),
+        ("ratelimit: \"api\";r=7;t=0\r\n", false),
+    ] {
+        let mut mock = MockHub::serving(&tiny());
+        // Too long to be waited for.
+        mock.hub.retry_pause = Duration::from_secs(86_400);
+        mock.state().busy = Some((1, 429, headers));
+        assert_eq!(mock.get("org/tiny").is_ok(), is_waited_for, "{headers}");
+    }
+}
+
+#[test]
+fn a_proxy_that_cannot_be_used_is_not_gone_round() {
+    let mut mock = MockHub::serving(&tiny());
+    let cached = mock.get("org/tiny").unwrap();
+    mock.state().requests.clear();
+    mock.hub.proxy = Err("no such proxy".into());
+    assert_eq!(mock.get("org/tiny").unwrap(), cached);
+    assert_fails(mock.get("org/other"), &["no such proxy"]);
+    assert_eq!(mock.state().requests.len(), 0);
+}

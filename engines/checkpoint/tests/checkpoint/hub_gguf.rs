@@ -48,3 +48,20 @@ fn mistyped_paths_never_reach_the_hub() {
     }
     assert_eq!(mock.state().requests.len(), 0);
 }
+
+#[test]
+fn a_cached_file_still_opens_after_its_repository_has_moved_on() {
+    let mut mock = MockHub::serving_gguf();
+    let path = mock.get("org/tiny:F16").unwrap();
+    let refs = mock.hub.cache.join("models--org--tiny/refs");
+    fs::write(refs.join("main"), "f".repeat(40)).unwrap();
+    mock.state().files.remove("tiny.F16.gguf");
+    for offline in [false, true] {
+        mock.hub.offline = offline;
+        assert_eq!(mock.get("org/tiny:F16").unwrap(), path);
+    }
+    // The file is not taken for that of another commit or branch.
+    assert_fails(mock.get(&format!("org/tiny:F16@{}", "f".repeat(40))), &["HF_HUB_OFFLINE"]);
+    fs::write(refs.join("other"), COMMIT).unwrap();
+    assert_fails(mock.get("org/tiny:F16"), &["HF_HUB_OFFLINE"]);
+}

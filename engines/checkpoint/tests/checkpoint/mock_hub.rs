@@ -39,6 +39,8 @@ pub struct State {
     pub corrupt: bool,
     /// The status and headers that the hub gives to every request.
     pub canned: Option<(u16, String)>,
+    /// Every request is first turned away this many times, with this status and these headers.
+    pub busy: Option<(usize, u16, &'static str)>,
     /// Connections are accepted and never answered.
     pub silent: bool,
     /// The authorization without which the hub gives no file.
@@ -65,7 +67,8 @@ impl MockHub {
             token: None,
             offline: false,
             timeout: Duration::from_secs(60),
-            use_proxy: false,
+            retry_pause: Duration::ZERO,
+            proxy: Ok(None),
         };
         Self { hub, state, _cache: cache }
     }
@@ -147,6 +150,15 @@ fn respond(state: &State, request: &Request, storage: Option<&str>) -> Vec<u8> {
     let error = |status, code| head(status, &format!("x-error-code: {code}\r\n"), 0);
     if let Some((status, headers)) = &state.canned {
         return head(*status, headers, 0);
+    }
+    if let Some((times, status, headers)) = state.busy {
+        // A retry starts again at the hub, so only what the hub is asked directly is turned away.
+        let is_same = |it: &&Request| (&it.method, &it.path) == (&request.method, &request.path);
+        if !request.path.starts_with("/content")
+            && state.requests.iter().filter(is_same).count() < times
+        {
+            return head(status, headers, 0);
+        }
     }
     let parts: Vec<_> = request.path[1..].split('/').collect();
     let (revision, name) = match &parts[..] {
