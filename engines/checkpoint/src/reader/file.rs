@@ -5,8 +5,9 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::{ByteRange, disk};
 
@@ -40,13 +41,18 @@ pub struct WeightFile {
     path: PathBuf,
     cached: File,
     direct: Option<File>,
+    /// As it was when it was opened.
+    stamp: (u64, SystemTime),
 }
 
 impl WeightFile {
     pub fn open(path: &Path, mode: &DirectIo) -> Result<Self> {
-        let cached = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+        let failure = || format!("cannot open {}", path.display());
+        let cached = File::open(path).with_context(failure)?;
+        let stamp = stamp(&cached).with_context(failure)?;
         let open_direct = || open_direct(path).map_err(|error| mode.fall_back(path, &error)).ok();
-        Ok(Self { path: path.to_owned(), cached, direct: mode.wanted.then(open_direct).flatten() })
+        let direct = mode.wanted.then(open_direct).flatten();
+        Ok(Self { path: path.to_owned(), cached, direct, stamp })
     }
 
     pub fn read(&self, mode: &DirectIo, offset: u64, out: &mut [u8]) -> Result<()> {
@@ -88,8 +94,16 @@ impl WeightFile {
             Ok(())
         };
         let path = self.path.display();
-        read().with_context(|| format!("cannot read {needed} bytes at {offset} of {path}"))
+        read().with_context(|| format!("cannot read {needed} bytes at {offset} of {path}"))?;
+        // After the read, since a write changes the time before it changes the bytes.
+        let is_same = stamp(&self.cached).is_ok_and(|stamp| stamp == self.stamp);
+        ensure!(is_same, "{path} has changed since the model was loaded; load it again");
+        Ok(())
     }
+}
+
+fn stamp(file: &File) -> io::Result<(u64, SystemTime)> {
+    file.metadata().and_then(|metadata| Ok((metadata.len(), metadata.modified()?)))
 }
 
 fn fill(file: &File, offset: u64, needed: usize, out: &mut [u8]) -> io::Result<()> {
@@ -167,6 +181,22 @@ mod tests {
             let (message, path) = (format!("{error:#}"), kept.path().to_str().unwrap());
             assert!(message.contains("ends early") && message.contains(path));
         }
+    }
+
+    #[test]
+    fn a_file_that_is_overwritten_is_noticed_and_one_that_is_replaced_is_still_read() {
+        let mode = DirectIo::new(false);
+        let (file, kept) = file_of(&[7; 100], &mode);
+        std::fs::write(kept.path(), [8; 100]).unwrap();
+        // The clock may not have moved on since the first write.
+        kept.as_file().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        let error = file.read(&mode, 0, &mut [0; 4]).unwrap_err().to_string();
+        assert!(error.contains("has changed") && error.contains(kept.path().to_str().unwrap()));
+
+        let (file, mut out) = (WeightFile::open(kept.path(), &mode).unwrap(), [0; 4]);
+        titan_files::write(kept.path(), &[9; 100]).unwrap();
+        file.read(&mode, 0, &mut out).unwrap();
+        assert_eq!(out, [8; 4]);
     }
 
     #[test]
