@@ -11,6 +11,9 @@ const MIB: u64 = 1 << 20;
 /// Resident memory is rounded up to this, so that two like runs differ by at most one such step.
 const STEP: u64 = 2 * MIB;
 
+/// A budget also pays for the program's code, which the system does not count as taken.
+const SLACK: u64 = 16 * MIB;
+
 /// The process as it was measured just before the weights were read.
 #[derive(Clone, Copy)]
 pub struct ProcessMemory {
@@ -24,8 +27,12 @@ impl ProcessMemory {
     pub fn measure(options: &Options, plugins: &Plugins) -> Option<Self> {
         let resident = process::settled_memory().next_multiple_of(STEP) + options.reserved_memory;
         let available = memory::available();
-        let budget = options.memory.or(available)?;
-        if let Some(available) = available.filter(|available| budget > available + 16 * MIB) {
+        let mut budget = options.memory.or(available)?;
+        if let Some(limit) = memory::hard_limit().filter(|limit| budget > limit + SLACK) {
+            tracing::warn!("--memory is lowered to the {} MiB that the cgroup allows", limit / MIB);
+            budget = limit;
+        }
+        if let Some(available) = available.filter(|available| budget > available + SLACK) {
             tracing::warn!("--memory is more than the {} MiB that are available", available / MIB);
         }
         let overhead = resident + margin(budget) + plugins.reserved_memory();

@@ -22,7 +22,17 @@ pub fn available() -> Option<u64> {
 fn available_under(root: &Path) -> Option<u64> {
     let machine = size_field(&root.join("proc/meminfo"), "MemAvailable").map(our_share);
     let free = machine.into_iter().chain(cgroup::headroom(root)).min()?;
-    Some(free + size_field(&root.join("proc/self/status"), "RssAnon").unwrap_or(0))
+    Some(free + held(root))
+}
+
+/// The bytes past which the process's cgroup would have it killed, those that it holds included.
+pub fn hard_limit() -> Option<u64> {
+    let root = Path::new("/");
+    Some(cgroup::headroom(root)? + held(root))
+}
+
+fn held(root: &Path) -> u64 {
+    size_field(&root.join("proc/self/status"), "RssAnon").unwrap_or(0)
 }
 
 /// Other programs need room to grow, and the machine's own page cache some to live in.
