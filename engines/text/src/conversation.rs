@@ -30,7 +30,7 @@ impl<T: Deref<Target = Tokenizer>, C: Deref<Target = ChatTemplate>> Conversation
     /// The prompt for the user's next message. A message that gets no `answer` is forgotten.
     pub fn ask(&mut self, text: &str) -> Result<Vec<u32>> {
         self.messages.push(Message::new("user", text));
-        let rendered = self.template.render(&self.messages);
+        let rendered = self.template.render(&self.tokenizer.escape(&self.messages));
         let question = self.messages.pop();
         let text = rendered?;
 

@@ -19,15 +19,28 @@ impl Tokenizer {
     pub fn detokenizer(&self) -> Detokenizer<'_> {
         Detokenizer { tokenizer: self, window: Vec::new(), shown: 0 }
     }
+
+    /// Decodes the tokens that continue `prompt`, so that the first keeps its leading space.
+    pub fn detokenizer_after(&self, prompt: &[u32]) -> Detokenizer<'_> {
+        // Any token that is whole characters will do to go before it.
+        let is_whole = |&token: &u32| {
+            let text = self.visible_piece(token).and_then(|_| self.decode(&[token]).ok());
+            text.is_some_and(|text| !text.contains(char::REPLACEMENT_CHARACTER))
+        };
+        let window = Vec::from_iter(prompt.iter().copied().rfind(is_whole));
+        Detokenizer { tokenizer: self, shown: window.len(), window }
+    }
 }
 
 impl Detokenizer<'_> {
     /// The text that `token` completes; often empty.
     pub fn push(&mut self, token: u32) -> Result<String> {
-        let Some(piece) = self.tokenizer.visible_piece(token) else { return Ok(String::new()) };
+        if self.tokenizer.visible_piece(token).is_none() {
+            return Ok(String::new());
+        }
         self.window.push(token);
         let text = self.held_back()?;
-        if is_fallback_byte(&piece) || text.ends_with(char::REPLACEMENT_CHARACTER) {
+        if text.ends_with(char::REPLACEMENT_CHARACTER) {
             return Ok(String::new());
         }
         self.window.drain(..self.shown);
@@ -46,9 +59,4 @@ impl Detokenizer<'_> {
         let rest = all.strip_prefix(&shown).context("the tokenizer rewrote text already shown")?;
         Ok(rest.to_owned())
     }
-}
-
-/// SentencePiece spells a stray byte `<0x9F>`. One bad byte spoils a whole run of them.
-fn is_fallback_byte(piece: &str) -> bool {
-    piece.len() == 6 && piece.starts_with("<0x") && piece.ends_with('>')
 }

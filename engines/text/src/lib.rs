@@ -1,7 +1,9 @@
 //! From text to tokens and back: tokenizers, chat templates and sampling.
 
+mod byte_tokens;
 mod conversation;
 mod detokenizer;
+mod escape;
 mod frame;
 mod gguf;
 mod long_text;

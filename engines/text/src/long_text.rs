@@ -7,16 +7,19 @@
 use std::ops::Range;
 
 use anyhow::{Result, anyhow};
-use tokenizers::Tokenizer;
+use tokenizers::Encoding;
 
 const CHUNK_BYTES: usize = 8 << 10;
 /// How much two chunks overlap. The middle third of that is compared. That is longer than a token,
 /// which is a few hundred bytes at most.
 const OVERLAP_BYTES: usize = 2 << 10;
 
-/// Appends the tokens of `text` to `ids`. The tokenizer must have no post-processor.
-pub fn encode(tokenizer: &Tokenizer, text: &str, ids: &mut Vec<u32>) -> Result<()> {
-    let chunk_at = |start, bytes| Chunk::new(tokenizer, text, start, bytes);
+/// Tokenizes a short text, and adds nothing around it.
+type Tokenize<'a> = &'a dyn Fn(&str) -> tokenizers::Result<Encoding>;
+
+/// Appends the tokens of `text` to `ids`.
+pub fn encode(tokenize: Tokenize, text: &str, ids: &mut Vec<u32>) -> Result<()> {
+    let chunk_at = |start, bytes| Chunk::new(tokenize, text, start, bytes);
     let mut chunk = chunk_at(0, CHUNK_BYTES)?;
     // The tokens that start before this byte are in `ids`.
     let mut done = 0;
@@ -52,9 +55,9 @@ struct Token {
 }
 
 impl Chunk {
-    fn new(tokenizer: &Tokenizer, text: &str, start: usize, bytes: usize) -> Result<Self> {
+    fn new(tokenize: Tokenize, text: &str, start: usize, bytes: usize) -> Result<Self> {
         let bytes = text.floor_char_boundary(start)..text.floor_char_boundary(start + bytes);
-        let encoding = (tokenizer.encode(&text[bytes.clone()], false))
+        let encoding = tokenize(&text[bytes.clone()])
             .map_err(|error| anyhow!("cannot tokenize the text: {error}"))?;
         let (offsets, words) = (encoding.get_offsets(), encoding.get_word_ids());
         let tokens = encoding.get_ids().iter().enumerate().map(|(index, &id)| Token {

@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::panic::UnwindSafe;
 use std::path::Path;
 
@@ -5,13 +6,14 @@ use anyhow::{Context, Result, anyhow};
 use titan_checkpoint::{GgufMetadata, is_gguf};
 use tokenizers::models::bpe::BPE;
 use tokenizers::{
-    DecoderWrapper, Encoding, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, Token,
-    TokenizerImpl,
+    Decoder, DecoderWrapper, Encoding, Model, NormalizerWrapper, OffsetType, PostProcessorWrapper,
+    PreTokenizer, PreTokenizerWrapper, Token, TokenizerImpl,
 };
 
+use crate::escape::{Spellings, unescape};
 use crate::frame::TEXT;
 use crate::gguf::Vocabulary;
-use crate::{long_text, panics, settings};
+use crate::{Message, byte_tokens, long_text, panics, settings};
 
 type BpeTokenizer = TokenizerImpl<
     BPE,
@@ -29,27 +31,32 @@ pub struct Tokenizer {
     /// The tokens that the model expects around plain text, with `TEXT` in the text's place.
     frame: Vec<u32>,
     stop_tokens: Vec<u32>,
+    control_spellings: Spellings,
 }
 
 impl Tokenizer {
     /// Loads the tokenizer in a model's folder, or in its GGUF file.
     pub fn load(model: &Path) -> Result<Self> {
-        let mut this = if is_gguf(model) {
+        if is_gguf(model) {
             let metadata = GgufMetadata::open(model)?;
-            Self::from_gguf(&metadata).with_context(|| metadata.path().display().to_string())?
+            Self::from_gguf(&metadata).with_context(|| metadata.path().display().to_string())
         } else {
-            Self::from_folder(model)?
-        };
-        this.stop_tokens.sort_unstable();
-        this.stop_tokens.dedup();
-        Ok(this)
+            Self::from_folder(model)
+        }
+    }
+
+    fn new(inner: tokenizers::Tokenizer, frame: Vec<u32>, mut stop_tokens: Vec<u32>) -> Self {
+        stop_tokens.sort_unstable();
+        stop_tokens.dedup();
+        let control_spellings = Spellings::new(inner.get_added_vocabulary());
+        Self { inner, frame, stop_tokens, control_spellings }
     }
 
     fn from_gguf(metadata: &GgufMetadata) -> Result<Self> {
         let vocabulary = Vocabulary::read(metadata)?;
         let stop_tokens = vocabulary.stop_tokens()?;
         let (inner, frame) = build(|| vocabulary.into_tokenizer())?;
-        Ok(Self { inner, frame, stop_tokens })
+        Ok(Self::new(inner, frame, stop_tokens))
     }
 
     fn from_folder(dir: &Path) -> Result<Self> {
@@ -65,33 +72,59 @@ impl Tokenizer {
         let special = settings::special_tokens(dir)?;
         stop_tokens
             .extend(special.get("eos_token").and_then(|eos| inner.token_to_id(eos.as_str()?)));
-        Ok(Self { inner, frame, stop_tokens })
+        Ok(Self::new(inner, frame, stop_tokens))
     }
 
     /// Tokenizes plain text, adding whatever the model expects around it, such as a start token.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        self.encode_in(&self.frame, text)
-    }
-
-    /// Tokenizes text that spells out its own special tokens, as a rendered chat does.
-    pub fn encode_verbatim(&self, text: &str) -> Result<Vec<u32>> {
-        self.encode_in(&[TEXT], text)
-    }
-
-    fn encode_in(&self, frame: &[u32], text: &str) -> Result<Vec<u32>> {
         let mut ids = Vec::new();
-        for &id in frame {
+        for &id in &self.frame {
             match id {
-                TEXT => long_text::encode(&self.inner, text, &mut ids)?,
+                TEXT => long_text::encode(&|text| self.inner.encode(text, false), text, &mut ids)?,
                 _ => ids.push(id),
             }
         }
         Ok(ids)
     }
 
+    /// The messages as a chat template should get them, so that no part of their text becomes a
+    /// control token in [`Self::encode_verbatim`].
+    pub fn escape<'a>(&self, messages: &'a [Message]) -> Cow<'a, [Message]> {
+        let escape = |text| self.control_spellings.escape(self.inner.get_added_vocabulary(), text);
+        let mut escaped = Cow::Borrowed(messages);
+        for (index, message) in messages.iter().enumerate() {
+            let (role, content) = (escape(&message.role), escape(&message.content));
+            if role.len() + content.len() > message.role.len() + message.content.len() {
+                escaped.to_mut()[index] = Message { role: role.into(), content: content.into() };
+            }
+        }
+        escaped
+    }
+
+    /// Tokenizes text that spells out its own special tokens, as a rendered chat does.
+    pub fn encode_verbatim(&self, text: &str) -> Result<Vec<u32>> {
+        // The library's own stages, with one more after the control tokens have been found.
+        let tokenize = |text: &str| {
+            let added = self.inner.get_added_vocabulary();
+            let mut parts = added.extract_and_normalize(self.inner.get_normalizer(), text);
+            parts.normalize(|part| {
+                unescape(part);
+                Ok(())
+            })?;
+            self.inner.get_pre_tokenizer().map(|it| it.pre_tokenize(&mut parts)).transpose()?;
+            parts.tokenize(|part| self.inner.get_model().tokenize(part.get()))?;
+            parts.into_encoding(None, 0, OffsetType::Byte)
+        };
+        let mut ids = Vec::new();
+        long_text::encode(&tokenize, text, &mut ids).map(|()| ids)
+    }
+
     /// The text of `tokens`, leaving out special and unknown ones. Stray bytes become U+FFFD.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
-        self.inner.decode(tokens, true).map_err(|error| anyhow!("cannot decode tokens: {error}"))
+        let mut pieces: Vec<_> = tokens.iter().filter_map(|&it| self.visible_piece(it)).collect();
+        byte_tokens::replace_strays(&mut pieces);
+        let Some(decoder) = self.inner.get_decoder() else { return Ok(pieces.join(" ")) };
+        decoder.decode(pieces).map_err(|error| anyhow!("cannot decode tokens: {error}"))
     }
 
     /// The ids of the tokens that end an answer, in ascending order.

@@ -48,10 +48,10 @@ impl Codec {
         }
     }
 
-    /// Decodes ids as they arrive.
-    pub fn stream(&self) -> TextStream<'_> {
+    /// Decodes ids as they arrive, as what follows the text of `before`.
+    pub fn stream(&self, before: &[u32]) -> TextStream<'_> {
         match self {
-            Self::Subwords(tokenizer) => TextStream::Subwords(tokenizer.detokenizer()),
+            Self::Subwords(tokenizer) => TextStream::Subwords(tokenizer.detokenizer_after(before)),
             &Self::Bytes(alphabet) => TextStream::Bytes { alphabet, held: Vec::new() },
             Self::None => TextStream::None,
         }

@@ -16,7 +16,11 @@ pub enum Prompt<'a> {
     /// Plain text to continue, without the chat template.
     Text(&'a str),
     /// The model's exact input, such as [`Tokenizer::encode`](crate::Tokenizer::encode) gives.
+    /// The answer continues its text.
     Tokens(&'a [u32]),
+    /// The same for a chat, as [`Tokenizer::encode_chat`](crate::Tokenizer::encode_chat) gives it.
+    /// The answer is a new message, without the space that some vocabularies put before a first word.
+    ChatTokens(&'a [u32]),
 }
 
 /// One message of a chat.

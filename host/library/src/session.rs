@@ -93,7 +93,9 @@ impl Session {
             max_tokens: options.max_tokens,
         };
         let chat = self.chat.as_mut().filter(|_| matches!(prompt, Prompt::Message(_)));
-        Stream::start(&self.handle, request, &mut self.sampler, chat)
+        let is_new_message =
+            chat.is_some() || matches!(prompt, Prompt::Chat(_) | Prompt::ChatTokens(_));
+        Stream::start(&self.handle, request, &mut self.sampler, chat, is_new_message)
     }
 
     /// Measures how well the model predicts a passage. The conversation is kept, but the model's
@@ -144,7 +146,7 @@ impl Session {
     fn tokenize<'p>(&mut self, prompt: Prompt<'p>) -> Result<Cow<'p, [u32]>> {
         let tokenizer = &self.handle.tokenizer;
         Ok(match prompt {
-            Prompt::Tokens(tokens) => tokens.into(),
+            Prompt::Tokens(tokens) | Prompt::ChatTokens(tokens) => tokens.into(),
             Prompt::Text(text) => tokenizer.encode(text)?.into(),
             Prompt::Chat(messages) => tokenizer.encode_chat(messages)?.into(),
             Prompt::Message(text) => {

@@ -66,10 +66,12 @@ impl<'a> Stream<'a> {
         request: Request,
         sampler: &'a mut Option<Sampler>,
         chat: Option<&'a mut Chat>,
+        is_new_message: bool,
     ) -> Result<Self> {
         let sequence = request.sequence;
+        let before = if is_new_message { &[] } else { &request.prompt[..] };
+        let detokenizer = handle.tokenizer.codec.stream(before);
         let generator = handle.call(|model| Generator::start(model, request).map(Box::new))?;
-        let detokenizer = handle.tokenizer.codec.stream();
         Ok(Self {
             handle,
             sequence,

@@ -42,8 +42,8 @@ impl Tokenizer {
         self.codec.encode(text.as_ref()).or_kind(ErrorKind::InvalidInput)
     }
 
-    /// The ids of the prompt that asks for the assistant's next message. Without a chat template,
-    /// the messages are joined as plain text.
+    /// The ids of the prompt that asks for the assistant's next message. A message that spells a
+    /// special token stays text. Without a chat template, the messages are joined as plain text.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
         let convert = |message: &Message| titan_text::Message::new(&message.role, &message.content);
         self.encode_rendered(&self.render(&messages.iter().map(convert).collect::<Vec<_>>())?)
@@ -68,8 +68,10 @@ impl Tokenizer {
 
     /// A chat as the text that the model continues.
     pub(crate) fn render(&self, messages: &[titan_text::Message]) -> Result<String> {
-        match self.template()? {
-            Some(template) => template.render(messages).or_kind(ErrorKind::InvalidInput),
+        match self.codec.tokenizer().zip(self.template()?) {
+            Some((tokenizer, template)) => {
+                template.render(&tokenizer.escape(messages)).or_kind(ErrorKind::InvalidInput)
+            }
             None => Ok(plain_text(messages)),
         }
     }

@@ -68,7 +68,8 @@ pub fn execute(flags: &Flags) -> Result<()> {
     // Tokenizing comes first, so that loading sees the memory that it took.
     let tokens = tokenize(flags, tokenizer, &prompt).context("cannot take the prompt")?;
     let mut session = load::finish(loader, tokens.len())?.session()?;
-    let answer = show(flags, &mut session, Prompt::Tokens(&tokens), &flags.generation.options())?;
+    let input = if has_template { Prompt::ChatTokens(&tokens) } else { Prompt::Tokens(&tokens) };
+    let answer = show(flags, &mut session, input, &flags.generation.options())?;
     conclude(flags, &String::from_utf8_lossy(&prompt), &answer)
 }
 

@@ -1,6 +1,7 @@
 //! Reads of stdin that Ctrl-C can cut short.
 
 use std::io::{self, BufRead, IsTerminal, Read};
+use std::sync::OnceLock;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -23,15 +24,23 @@ pub fn read_all() -> Result<Vec<u8>> {
 /// The next line without its ending, or none at the end of the input. A terminal shows a prompt.
 pub fn read_line() -> Result<Option<String>> {
     let read = || {
-        let mut bytes = Vec::new();
-        io::stdin().lock().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut bytes)?;
-        ensure!(
-            bytes.len() as u64 <= MAX_LINE_BYTES,
-            "a line is over {} MiB",
-            MAX_LINE_BYTES >> 20
-        );
+        static MARK: OnceLock<Option<[u8; 2]>> = OnceLock::new();
+        let mut source = io::stdin().lock().take(MAX_LINE_BYTES + 1);
+        let mark = *MARK.get_or_init(|| utf16_mark(&mut source));
+        let mut bytes = Vec::from_iter(mark.into_iter().flatten());
+        let start = bytes.len();
+        match mark {
+            None => _ = source.read_until(b'\n', &mut bytes)?,
+            Some(mark) => {
+                let ending = if mark[0] == 0xff { [b'\n', 0] } else { [0, b'\n'] };
+                while !bytes.ends_with(&ending)
+                    && (&mut source).take(2).read_to_end(&mut bytes)? > 0
+                {}
+            }
+        }
+        ensure!(source.limit() > 0, "a line is over {} MiB", MAX_LINE_BYTES >> 20);
         let line = text_file::decode(&bytes)?;
-        Ok((!bytes.is_empty()).then(|| line.trim_end_matches(['\r', '\n']).to_owned()))
+        Ok((bytes.len() > start).then(|| line.trim_end_matches(['\r', '\n']).to_owned()))
     };
     super::prompt();
     let line = interruptibly(read, super::prompt);
@@ -40,6 +49,13 @@ pub fn read_line() -> Result<Option<String>> {
         super::tell("");
     }
     line
+}
+
+/// Takes the first two bytes if they cannot be UTF-8, and so should be UTF-16's byte-order mark.
+fn utf16_mark(source: &mut impl BufRead) -> Option<[u8; 2]> {
+    let mut mark = [0; 2];
+    let is_marked = matches!(source.fill_buf(), Ok([0xfe | 0xff, ..]));
+    (is_marked && source.read_exact(&mut mark).is_ok()).then_some(mark)
 }
 
 /// A blocked read cannot be cancelled, so it runs on a thread that may be left behind.

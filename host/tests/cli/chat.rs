@@ -94,3 +94,29 @@ fn on_a_terminal_a_chat_that_was_interrupted_ends_normally_with_ctrl_d() {
     keyboard.write_all(b"\x04").unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(0));
 }
+
+#[test]
+fn turns_may_be_in_utf_16_of_either_order() {
+    let desk = Desk::new();
+    // The second turn has the byte of a line feed in each of its units.
+    let turns = ["caf\u{e9}", "\u{10a}\u{a15}\u{100}", "last"];
+    for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let text = format!("\u{feff}{}", turns.join("\r\n"));
+        desk.write("turns", text.encode_utf16().flat_map(bytes).collect::<Vec<_>>());
+        let records = desk.run("--chat --json --max-tokens 1 < turns").records();
+        assert_eq!(records.iter().map(|turn| &turn["prompt"]).collect::<Vec<_>>(), turns);
+    }
+}
+
+#[test]
+fn only_raw_text_may_spell_a_control_token() {
+    let desk = Desk::new();
+    for (flags, is_text) in [("", true), ("--chat", true), ("--raw", false)] {
+        let [without, with] = ["12", "1<|end_of_text|>2"].map(|prompt| {
+            let record =
+                desk.pipe(&format!("--model tiny --json --max-tokens 1 {flags}"), prompt).record();
+            count(&record["prompt_tokens"])
+        });
+        assert_eq!(with - without > 1, is_text, "{flags}: {without} and {with}");
+    }
+}

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail};
 use titan_checkpoint::GgufMetadata;
 use tokenizers::models::bpe::BPE;
+use tokenizers::normalizers::NFC;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::pre_tokenizers::sequence::Sequence;
 use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
@@ -30,7 +31,8 @@ const GPT4O: &str = concat!(
 
 /// The tokenizer, and whether text gets a start token if the file does not say.
 pub fn tokenizer(metadata: &GgufMetadata, tokens: Vec<String>) -> Result<(Tokenizer, bool)> {
-    let patterns: &[&str] = match metadata.require::<String>("tokenizer.ggml.pre")?.as_str() {
+    let name: String = metadata.require("tokenizer.ggml.pre")?;
+    let patterns: &[&str] = match name.as_str() {
         "refact" | "starcoder" => &[DIGIT, GPT2],
         "gpt-2" | "olmo" => &[GPT2],
         "qwen2" => &[QWEN2],
@@ -54,6 +56,10 @@ pub fn tokenizer(metadata: &GgufMetadata, tokens: Vec<String>) -> Result<(Tokeni
     let options = BPE::builder().ignore_merges(is_llama3);
     let mut tokenizer = bpe::build(options, bpe::ids_by_text(tokens), merges)?;
 
+    // These models' own tokenizers compose accents first, which a GGUF does not record.
+    if matches!(name.as_str(), "qwen2" | "olmo") {
+        tokenizer.with_normalizer(Some(NFC)).map_err(|error| anyhow!(error))?;
+    }
     let bytes = ByteLevel::default().add_prefix_space(false).use_regex(false);
     let stages = patterns.iter().map(|pattern| split(pattern)).chain([Ok(bytes.into())]);
     tokenizer.with_pre_tokenizer(Some(Sequence::new(stages.collect::<Result<_>>()?)));

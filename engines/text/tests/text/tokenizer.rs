@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use serde_json::{Value, json};
-use titan_text::Tokenizer;
+use titan_text::{Message, Tokenizer};
 
 use crate::folder::{AB, END, VOCABULARY, byte_level, folder, sentence_piece};
 
@@ -74,5 +74,44 @@ fn streaming_equals_decoding_all_at_once() {
             Ok(())
         };
         TestRunner::new(config.clone()).run(&tokens, check).unwrap();
+    }
+}
+
+#[test]
+fn a_message_that_spells_a_control_token_stays_text() {
+    let part = prop::sample::select(vec!["<end>", "<", "end>", "ab", " ", "é", "\u{fdd0}"]);
+    let parts = prop::collection::vec(part, 0..8);
+    let config = ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::with_cases(300) };
+    for mut json in [byte_level(), sentence_piece()] {
+        json["model"]["byte_fallback"] = true.into();
+        let (tokenizer, mut plain) = (load(&json), json.clone());
+        plain["added_tokens"] = json!([]);
+        let plain = load(&plain);
+        let check = |(parts, is_long): (Vec<&str>, bool)| {
+            let text = parts.concat().repeat(if is_long { 700 } else { 1 });
+            let messages = [Message::new("user", &text)];
+            let rendered = format!("{}<end>", tokenizer.escape(&messages)[0].content);
+            let expected = [plain.encode(&text).unwrap(), vec![END]].concat();
+            prop_assert_eq!(tokenizer.encode_verbatim(&rendered).unwrap(), expected);
+            Ok(())
+        };
+        TestRunner::new(config.clone()).run(&(&parts, prop::bool::weighted(0.03)), check).unwrap();
+    }
+}
+
+#[test]
+fn a_cut_in_a_run_of_byte_tokens_spares_the_characters_before_it() {
+    let tokenizer = load(&sentence_piece());
+    let tokens: Vec<_> = "é€😀".bytes().map(u32::from).collect();
+    assert_eq!(tokenizer.decode(&tokens[..7]).unwrap(), "é€\u{fffd}\u{fffd}");
+}
+
+#[test]
+fn a_continuation_keeps_its_first_space() {
+    let tokenizer = load(&sentence_piece());
+    const SPACE_A: u32 = 259;
+    for (before, expected) in [(&[AB, 0xc3, 0xa9, END][..], " a"), (&[END], "a")] {
+        let mut stream = tokenizer.detokenizer_after(before);
+        assert_eq!(stream.push(SPACE_A).unwrap() + &stream.finish().unwrap(), expected);
     }
 }

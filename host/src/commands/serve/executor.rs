@@ -81,10 +81,14 @@ impl<'a> SessionExecutor<'a> {
     fn answer(
         &mut self,
         flags: &GenerationFlags,
-        prompt: &[u32],
+        request: &Request,
         listener: &mut dyn FnMut(&str) -> ControlFlow<()>,
     ) -> titan::Result<Generation> {
-        let mut stream = self.session.stream(titan::Prompt::Tokens(prompt), &flags.options())?;
+        let prompt = match request.prompt {
+            Prompt::Chat(_) => titan::Prompt::ChatTokens(&request.tokens),
+            Prompt::Text(_) | Prompt::Tokens(_) => titan::Prompt::Tokens(&request.tokens),
+        };
+        let mut stream = self.session.stream(prompt, &flags.options())?;
         while let Some(delta) = stream.next() {
             if listener(&delta?.text).is_break() {
                 stream.cancel();
@@ -144,7 +148,7 @@ impl Executor for SessionExecutor<'_> {
         listener: &mut dyn FnMut(&str) -> ControlFlow<()>,
     ) -> Result<Answer> {
         let flags = self.generation_flags(request.settings);
-        let run = self.answer(&flags, &request.tokens, listener);
+        let run = self.answer(&flags, request, listener);
         let run = run.map_err(|error| self.recover(error, request.tokens[0]))?;
         self.recorder.iter_mut().for_each(|recorder| recorder.end_request(run.prefill.tokens));
         self.fatal = self.report(&flags, request, &run).err();

@@ -122,7 +122,8 @@ pub fn measure(job: &Job, sink: &mut Sink) -> Result<()> {
     for (run, tokens) in job.runs.iter().zip(&prompts) {
         // Otherwise the KV cache would spare each prompt the template's opening.
         session.clear()?;
-        let generation = session.generate(Prompt::Tokens(tokens), &job.generation.options())?;
+        let prompt = if job.raw { Prompt::Tokens(tokens) } else { Prompt::ChatTokens(tokens) };
+        let generation = session.generate(prompt, &job.generation.options())?;
         let mut record = jsonl::generation(&job.generation, &run.prompt, &generation);
         record.extend(jsonl::merge([json!({"cache": job.cache, "raw": job.raw})]));
         sink(record)?;
