@@ -5,21 +5,26 @@ use std::io::Read;
 use std::path::Path;
 use std::string::FromUtf8Error;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use titan::Tokenizer;
 use titan::internal::utf8;
 
 /// A text and its tokens are held in memory whole.
 pub const MAX_BYTES: u64 = 16 << 20;
-const MAX_DATA_BYTES: u64 = 1 << 30;
 
 pub fn read(path: &Path) -> Result<String> {
     decode(&read_raw(path)?).with_context(|| failure(path))
 }
 
+/// As [`read`], for a file that the command may then replace.
+pub fn read_output(path: &Path) -> Result<String> {
+    let read = || decode(&read_raw_from(File::open(path)?)?);
+    read().with_context(|| failure(path))
+}
+
 /// The bytes as they are stored.
 pub fn read_raw(path: &Path) -> Result<Vec<u8>> {
-    File::open(path).map_err(Into::into).and_then(read_raw_from).with_context(|| failure(path))
+    open(path).and_then(read_raw_from).with_context(|| failure(path))
 }
 
 pub fn read_raw_from(source: impl Read) -> Result<Vec<u8>> {
@@ -33,12 +38,7 @@ pub fn read_raw_from(source: impl Read) -> Result<Vec<u8>> {
 /// to find, which can name their line.
 pub fn read_data(path: &Path) -> Result<String> {
     let read = || -> Result<String> {
-        let too_large = || anyhow!("it is over {} GiB", MAX_DATA_BYTES >> 30);
-        let (file, mut bytes) = (File::open(path)?, Vec::new());
-        ensure!(file.metadata()?.len() <= MAX_DATA_BYTES, too_large());
-        // A pipe does not know its length.
-        file.take(MAX_DATA_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_DATA_BYTES, too_large());
+        let mut bytes = titan_files::read_data(open(path)?)?;
         match bytes.as_slice() {
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => return decode(&bytes),
             [0xef, 0xbb, 0xbf, ..] => drop(bytes.drain(..3)),
@@ -48,6 +48,11 @@ pub fn read_data(path: &Path) -> Result<String> {
         Ok(String::from_utf8(bytes).unwrap_or_else(mend))
     };
     read().with_context(|| failure(path))
+}
+
+fn open(path: &Path) -> Result<File> {
+    titan_files::protect([path]);
+    Ok(File::open(path)?)
 }
 
 pub fn failure(path: &Path) -> String {

@@ -1,24 +1,32 @@
 //! Files that appear whole or not at all.
 //!
 //! A file is written under a temporary name and then renamed, so a reader sees the old contents or
-//! the new ones. Every error starts with [`cannot_write`], so callers add no context of their own.
+//! the new ones. A file that is replaced keeps its permissions, and a symbolic link is written
+//! through. Every error starts with [`cannot_write`], so callers add no context of their own.
+
+mod data;
+mod inputs;
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+pub use data::{MAX_DATA_BYTES, read_data};
+pub use inputs::{check_not_input, protect};
 use tempfile::NamedTempFile;
 
 /// Dirty pages count against a memory limit until they reach the disk, so an output is flushed
 /// each time that it grows by this much.
 const SYNC_BYTES: usize = 4 << 20;
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
 
 /// What a file is for, which decides who may read it and whether it survives a power cut.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// A result. It gets any new file's permissions, and is on the disk before it appears.
+    /// A result. A new one gets any new file's permissions. It is on the disk before it appears.
     Output,
     /// An output that is quick to make again, such as a table, so nothing waits for the disk.
     Derived,
@@ -29,7 +37,10 @@ pub enum Kind {
 /// A file that appears at its path on [`commit`](Self::commit), and leaves nothing if dropped.
 pub struct AtomicFile {
     temporary: NamedTempFile,
+    /// As the user gave it, for messages.
     path: PathBuf,
+    /// Where any links lead.
+    target: PathBuf,
     kind: Kind,
     unsynced_bytes: usize,
 }
@@ -46,7 +57,15 @@ impl AtomicFile {
         let open = |name: &Path| File::options().write(true).create_new(true).mode(mode).open(name);
         let temporary = tempfile::Builder::new().make_in(staging, open);
         let temporary = temporary.with_context(|| cannot_write(path))?;
-        Ok(Self { temporary, path: path.to_owned(), kind, unsynced_bytes: 0 })
+        if let (Kind::Output | Kind::Derived, Ok(old)) = (kind, path.metadata()) {
+            // Only root may give a file away, and some file systems have no modes.
+            let file = temporary.as_file();
+            let _ = fchown(file, Some(old.uid()), Some(old.gid()))
+                .or_else(|_| fchown(file, None, Some(old.gid())));
+            let _ = file.set_permissions(old.permissions());
+        }
+        let target = follow_links(path).with_context(|| cannot_write(path))?;
+        Ok(Self { temporary, path: path.to_owned(), target, kind, unsynced_bytes: 0 })
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
@@ -67,11 +86,12 @@ impl AtomicFile {
 
     /// Puts the file at its path, in place of whatever was there.
     pub fn commit(self) -> Result<()> {
-        let Self { temporary, path, kind, .. } = self;
+        let Self { temporary, path, target, kind, .. } = self;
+        check_not_input(&path)?;
         if kind == Kind::Output {
             temporary.as_file().sync_all().with_context(|| cannot_write(&path))?;
         }
-        let renamed = temporary.persist(&path).map_err(|failure| failure.error);
+        let renamed = temporary.persist(target).map_err(|failure| failure.error);
         renamed.map(drop).with_context(|| cannot_write(&path))
     }
 }
@@ -94,11 +114,7 @@ pub fn write_as(path: &Path, kind: Kind, contents: &[u8]) -> Result<()> {
 }
 
 /// Refuses, before the work, an output that could not be written or would replace an input.
-pub fn check(path: &Path, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
-    if let Ok(old) = path.canonicalize() {
-        let mut inputs = inputs.into_iter().filter_map(|input| input.as_ref().canonicalize().ok());
-        ensure!(!inputs.any(|input| input == old), "{}: it is also an input", cannot_write(path));
-    }
+pub fn check(path: &Path) -> Result<()> {
     folder_of(path).map(drop)
 }
 
@@ -112,16 +128,28 @@ pub fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
-/// The folder that `path` is in, once it is known that a file can be put there.
+/// The folder that `path` leads into, once it is known that a file can be put there.
 fn folder_of(path: &Path) -> Result<PathBuf> {
+    check_not_input(path)?;
     let find = || {
         // Renaming would replace a device or a pipe, not write to it.
         ensure!(path.metadata().map_or(true, |old| old.is_file()), "it is not a regular file");
-        let path = std::path::absolute(path)?;
+        let path = follow_links(path)?;
         let folder = path.parent().filter(|folder| folder.is_dir());
         folder.map(Path::to_owned).context("its folder does not exist")
     };
     find().with_context(|| cannot_write(path))
+}
+
+/// The absolute path of the file that `path` names, which need not exist yet.
+fn follow_links(path: &Path) -> Result<PathBuf> {
+    let mut path = std::path::absolute(path)?;
+    for _ in 0..MAX_LINKS {
+        let Ok(target) = path.read_link() else { return Ok(path) };
+        path.pop();
+        path.push(target);
+    }
+    bail!("its symbolic links lead in a circle")
 }
 
 #[cfg(test)]

@@ -1,10 +1,10 @@
 use std::fs;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 
 use tempfile::tempdir;
 
-use crate::{AtomicFile, Kind, check, write, write_as, write_cache};
+use crate::{AtomicFile, Kind, check, protect, read_data, write, write_as, write_cache};
 
 fn entries(folder: &Path) -> usize {
     fs::read_dir(folder).unwrap().count()
@@ -58,13 +58,65 @@ fn refusals_name_the_file_and_the_cause() {
     fs::write(path("input"), []).unwrap();
     fs::create_dir(path("folder")).unwrap();
     symlink("input", path("link")).unwrap();
+    fs::hard_link(path("input"), path("twin")).unwrap();
+    symlink("circle", path("circle")).unwrap();
+    protect([path("input"), path("new")]);
     for (name, cause) in [
         ("link", "it is also an input"),
+        ("twin", "it is also an input"),
+        ("circle", "its symbolic links lead in a circle"),
         ("folder", "it is not a regular file"),
         ("missing/out", "its folder does not exist"),
     ] {
-        let error = check(&path(name), [path("input")]).unwrap_err();
+        let error = check(&path(name)).unwrap_err();
         assert_eq!(format!("{error:#}"), format!("cannot write {}: {cause}", path(name).display()));
     }
-    check(&path("new"), [path("input")]).unwrap();
+    write(&path("new"), &[]).and_then(|()| write(&path("new"), &[])).unwrap();
+}
+
+#[test]
+fn a_file_that_becomes_an_input_is_not_replaced_at_the_commit() {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("file");
+    fs::write(&path, "old").unwrap();
+    let output = AtomicFile::create(&path, Kind::Output).unwrap();
+    protect([&path]);
+    assert!(output.commit().unwrap_err().to_string().ends_with("it is also an input"));
+    assert_eq!((fs::read(&path).unwrap(), entries(folder.path())), (b"old".to_vec(), 1));
+}
+
+#[test]
+fn replacing_keeps_the_mode_and_writes_through_links() {
+    let folder = tempdir().unwrap();
+    let path = |name| folder.path().join(name);
+    fs::create_dir(path("far")).unwrap();
+    symlink("far/second", path("first")).unwrap();
+    symlink("real", path("far/second")).unwrap();
+    write(&path("first"), b"made").unwrap();
+    assert_eq!(fs::read(path("far/real")).unwrap(), b"made");
+
+    for (kind, mode) in [(Kind::Output, 0o600), (Kind::Derived, 0o775)] {
+        fs::set_permissions(path("far/real"), fs::Permissions::from_mode(mode)).unwrap();
+        write_as(&path("first"), kind, &[mode as u8]).unwrap();
+        assert_eq!(fs::read(path("far/real")).unwrap(), [mode as u8]);
+        assert_eq!(fs::metadata(path("far/real")).unwrap().mode() & 0o777, mode);
+        assert!(path("first").is_symlink() && path("far/second").is_symlink());
+    }
+}
+
+#[test]
+fn a_large_file_is_judged_by_its_size_and_its_first_bytes() {
+    let folder = tempdir().unwrap();
+    let read = |start: &[u8], len: u64| {
+        let path = folder.path().join("data");
+        fs::write(&path, start).unwrap();
+        fs::File::options().write(true).open(&path).unwrap().set_len(len).unwrap();
+        let bytes = read_data(fs::File::open(path).unwrap());
+        bytes.map(|bytes| bytes.len() as u64).map_err(|error| error.to_string())
+    };
+    assert_eq!(read(b"GGUF", 900 << 20), Err("it is not a text file".into()));
+    assert_eq!(read(&[b'a'; 2000], 2 << 30), Err("it is over 1 GiB".into()));
+    for (start, len) in [(&[b'a'; 2000][..], 3 << 20), (&[0xff, 0xfe], 1 << 20), (&[0], 9)] {
+        assert_eq!(read(start, len), Ok(len));
+    }
 }

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use titan_runtime::Observer;
 use titan_text::{Sampler, Sampling};
 
+pub use titan_checkpoint::model_files;
+
 pub use crate::chat_history::ChatHistory;
 pub use crate::codec::{Codec, utf8};
 pub use crate::model::{Model, Source, pack};

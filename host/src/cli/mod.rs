@@ -3,6 +3,7 @@
 mod config;
 mod flags;
 mod order;
+mod paths;
 pub mod size;
 
 use std::path::PathBuf;
@@ -33,7 +34,10 @@ pub struct GeneralFlags {
 
 /// Exits with status 2 on a usage error.
 pub fn parse<Cli: Parser>() -> Result<Cli> {
-    let root = Cli::command();
+    let mut root = Cli::command();
     let arguments = order::command_first(&root, std::env::args_os());
-    Ok(Cli::parse_from(config::expand(&root, arguments)?))
+    let arguments = config::expand(&root, arguments)?;
+    let matches = root.try_get_matches_from_mut(arguments).unwrap_or_else(|error| error.exit());
+    paths::protect_inputs(&root, &matches)?;
+    Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.format(&mut root).exit()))
 }

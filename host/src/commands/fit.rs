@@ -58,7 +58,7 @@ pub struct Flags {
 }
 
 pub fn execute(flags: &Flags) -> Result<()> {
-    titan_files::check(&flags.out, flags.text.iter().chain(&flags.traces.files))?;
+    titan_files::check(&flags.out)?;
     let plugin = plugins::sandbox(limits(flags))?.load(&flags.plugin.parse()?)?;
     if !flags.text.is_empty() {
         let instance = start_on_text(&plugin)?;

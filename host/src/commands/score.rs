@@ -37,8 +37,7 @@ pub struct Flags {
 
 pub fn execute(flags: &Flags) -> Result<()> {
     let raw = flags.text.as_deref().map(text_file::read_raw).transpose()?;
-    let logits = flags.logits.as_deref();
-    logits.map(|path| titan_files::check(path, &flags.text)).transpose()?;
+    flags.logits.as_deref().map(titan_files::check).transpose()?;
     let mut options = load::options(&flags.model);
     (options.score_only, options.raw, options.skip_tokenizer) = (true, true, raw.is_none());
     let loader = load::open(&flags.model.source.model, &options)?;

@@ -21,6 +21,7 @@ mod hostile;
 mod invariance;
 mod keys;
 mod memory;
+mod outputs;
 mod plugin_check;
 mod plugin_test;
 mod projects;

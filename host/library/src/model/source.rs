@@ -43,6 +43,7 @@ impl Source {
 
         // The download comes last, so that a misspelt plugin costs no wait.
         let checkpoint = titan_models::Model::find(name, progress).or_kind(ErrorKind::Model)?;
+        protect(&checkpoint);
         settings::check(name, &checkpoint, options, is_rank).or_kind(ErrorKind::InvalidOptions)?;
 
         let (has_experts, stages) =
@@ -90,7 +91,13 @@ impl Source {
     pub fn pack(&mut self, progress: &mut Reporter) -> Result<()> {
         if let Some(folder) = packing::cached(&self.checkpoint, &self.options, progress)? {
             self.checkpoint = titan_models::Model::open(&folder)?;
+            protect(&self.checkpoint);
         }
         Ok(())
     }
+}
+
+/// Keeps this process's outputs off the model's files, wherever they were found.
+fn protect(checkpoint: &titan_models::Model) {
+    titan_files::protect(checkpoint.path().into_iter().flat_map(titan_checkpoint::model_files));
 }

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Deserializer, Value};
+use titan_files::MAX_DATA_BYTES;
 
 const VERSION: f64 = 1.0;
-const MAX_BYTES: u64 = 1 << 30;
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// Every record in the file. A last line that was cut off is left out, with a warning.
@@ -31,13 +31,7 @@ pub(crate) fn read_placed(path: &Path) -> Result<Vec<(String, Value)>> {
 }
 
 fn read_utf8(path: &Path) -> Result<Vec<u8>> {
-    let file = File::open(path)?;
-    let mut bytes = Vec::new();
-    let mut size = file.metadata()?.len();
-    if size <= MAX_BYTES {
-        size = file.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64;
-    }
-    ensure!(size <= MAX_BYTES, "the file is over {} GiB", MAX_BYTES >> 30);
+    let bytes = titan_files::read_data(File::open(path)?)?;
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
         String::from_utf16_lossy(&units).into_bytes()
@@ -138,6 +132,7 @@ pub struct Appender {
 impl Appender {
     /// Creates the file if need be. A last line that was cut off is removed, with a warning.
     pub fn open(path: &Path) -> Result<Self> {
+        titan_files::check_not_input(path)?;
         let file = OpenOptions::new().read(true).append(true).create(true).open(path);
         let file = file.with_context(|| format!("cannot write {}", path.display()))?;
         let mut appender = Self { file, path: path.to_owned() };
@@ -188,7 +183,7 @@ impl Appender {
             self.file.read_to_end(&mut tail)?;
             match tail.trim_ascii_end().iter().rposition(|&byte| byte == b'\n') {
                 Some(end) => return Ok((start + end as u64 + 1, tail.split_off(end + 1))),
-                None if start == 0 || reach >= MAX_BYTES => return Ok((start, tail)),
+                None if start == 0 || reach >= MAX_DATA_BYTES => return Ok((start, tail)),
                 None => reach *= 4,
             }
         }

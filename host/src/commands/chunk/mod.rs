@@ -63,7 +63,7 @@ struct Outcome {
 pub fn execute(flags: &Flags) -> Result<()> {
     let text = text_file::lenient(text_file::read_raw(&flags.file)?);
     ensure!(!text.is_empty(), "{} is empty", flags.file.display());
-    flags.html.as_deref().map(|page| titan_files::check(page, [&flags.file])).transpose()?;
+    flags.html.as_deref().map(titan_files::check).transpose()?;
     let model = Some(&flags.model.source.model).filter(|model| !model.is_empty());
     let Outcome { chunks, mut record, score_line } = match model {
         None => without_model(&flags.model, &text)?,

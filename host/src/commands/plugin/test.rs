@@ -70,7 +70,7 @@ pub fn execute(flags: &Flags) -> Result<()> {
     let (name, new) = (path.display(), decisions(&plugin, flags)?);
 
     let is_missing = !path.exists();
-    let stored = if is_missing { String::new() } else { text_file::read(&path)? };
+    let stored = if is_missing { String::new() } else { text_file::read_output(&path)? };
     // Another version may be replaced, but not a file that was named by mistake.
     let is_ours = stored.trim().is_empty() || snapshot::is_snapshot(&stored);
     let (outcome, difference) = match snapshot::compare(&stored, &new) {

@@ -52,9 +52,8 @@ pub fn execute(flags: &Flags) -> Result<()> {
 }
 
 fn check_outputs(flags: &Flags) -> Result<()> {
-    let inputs = [&flags.requests.file, &flags.requests.trace, &flags.profile.profile];
     for output in [&flags.out, &flags.generator.save_trace].into_iter().flatten() {
-        titan_files::check(output, inputs.into_iter().flatten())?;
+        titan_files::check(output)?;
     }
     if let (Some(out), Some(saved)) = (&flags.out, &flags.generator.save_trace) {
         let is_same = absolute(out)? == absolute(saved)?;

@@ -1,0 +1,111 @@
+//! No output replaces an input.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use crate::harness::Desk;
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures");
+const MODEL: &str = "tiny/config.json tiny/model.safetensors tiny/tokenizer.json";
+
+/// A command, its flags up to the output's own, and the files that those read.
+const CASES: [(&str, &str, &str); 14] = [
+    ("score", "--model tiny --text text --plugin p.wasm:a=1 --logits", "MODEL text p.wasm"),
+    ("score", "--model m.gguf --ids 1,2 --config flags.toml --logits", "m.gguf flags.toml"),
+    ("score", "--model org/tiny:Q4 --ids 1,2 --logits", "hub/models--org--tiny/blobs/q4"),
+    ("chunk", "text --model tiny --plugin p.wasm --html", "MODEL text p.wasm"),
+    ("record", "--model tiny --prompts text --plugin p.wasm --out", "MODEL text p.wasm"),
+    ("fit", "--plugin p.wasm --trace text trace --out", "p.wasm text trace"),
+    ("fit", "--plugin entropy --text text --out", "text"),
+    ("bench", "--model a=tiny --prompts text --plugin p.wasm --out", "MODEL text p.wasm"),
+    ("bench", "--model tiny --workload a=text --out", "text"),
+    (
+        "simulate",
+        "--trace trace --measure --model tiny --plugin p.wasm --out",
+        "MODEL trace p.wasm",
+    ),
+    ("simulate", "--keys text --capacity 2 --out", "text"),
+    ("replay", "trace --profile flags.toml --plugin p.wasm --out", "trace flags.toml p.wasm"),
+    ("replay", "--profile flags.toml --plugin p.wasm --save-trace", "flags.toml p.wasm"),
+    ("plugin test", "p.wasm --trace trace --update --snapshot", "p.wasm trace"),
+];
+/// The outputs that are folders. `pack` replaces only a pack, and `serve` makes only new files.
+const FOLDERS: [&str; 3] = ["pack --out", "report --out", "serve --record"];
+/// The flags that take a file or a folder and only read it.
+const INPUTS: &str = "--config --keys --profile --prompts --subwords --text --trace";
+
+fn desk() -> Desk {
+    let desk = Desk::new();
+    for name in ["text", "trace", "p.wasm"] {
+        desk.write(name, "contents");
+    }
+    desk.write("flags.toml", "# nothing\n");
+    let gguf = fs::read(format!("{FIXTURES}/gguf/olmoe.gguf")).unwrap();
+    desk.write("m.gguf", &gguf);
+    let (repo, commit) = ("hub/models--org--tiny", "a".repeat(40));
+    let layout = format!(
+        "mkdir -p {repo} && cd {repo} && mkdir -p blobs refs snapshots/{commit} && \
+         echo {commit} > refs/main && ln -s ../../blobs/q4 snapshots/{commit}/tiny-Q4.gguf"
+    );
+    desk.script(&layout, "").success();
+    desk.write(&format!("{repo}/blobs/q4"), gguf);
+    desk
+}
+
+#[test]
+fn every_output_refuses_each_input_by_any_path() {
+    let desk = desk();
+    for (command, flags, inputs) in CASES {
+        for input in inputs.replace("MODEL", MODEL).split(' ') {
+            let before = desk.read(input);
+            desk.script(&format!("ln -sf {input} soft && ln -f {input} hard"), "").success();
+            for output in [&format!("tiny/../{input}"), "soft", "hard"] {
+                let outcome = desk.titan(&format!("{command} {flags} {output}"));
+                outcome.error(&[&format!("cannot write {output}: it is also an input")]);
+            }
+            assert!(desk.read(input) == before, "{command} {flags} {input}");
+        }
+    }
+}
+
+#[test]
+fn the_cases_have_every_flag_that_takes_a_path() {
+    let desk = Desk::new();
+    let (mut commands, mut outputs) = (vec![String::new()], BTreeSet::new());
+    while let Some(command) = commands.pop() {
+        let help = desk.titan(&format!("{command} --help")).success().stdout;
+        let listed = help.lines().skip_while(|&line| line != "Commands:").skip(1);
+        let names = listed.map_while(|line| line.split_whitespace().next());
+        commands.extend(names.filter(|&it| it != "help").map(|it| format!("{command} {it}")));
+        for pair in help.split_whitespace().collect::<Vec<_>>().windows(2) {
+            let takes_path = pair[1].starts_with("<FILE") || pair[1].starts_with("<FOLDER");
+            if takes_path && pair[0].starts_with("--") && !INPUTS.split(' ').any(|it| it == pair[0])
+            {
+                outputs.insert(format!("{} {}", command.trim(), pair[0]));
+            }
+        }
+    }
+    let cases =
+        CASES.map(|(command, flags, _)| format!("{command} {}", flags.rsplit(' ').next().unwrap()));
+    assert_eq!(outputs, cases.into_iter().chain(FOLDERS.map(String::from)).collect());
+}
+
+#[test]
+fn a_report_does_not_replace_the_results_in_its_folder() {
+    let desk = Desk::new();
+    desk.write("results", desk.run("--prompt a --max-tokens 2 --json").success().stdout);
+    desk.script("mkdir out && cp results out/index.html", "").success();
+    desk.titan("report out/index.html --out out").error(&["index.html: it is also an input"]);
+    assert_eq!(desk.read("out/index.html"), desk.read("results"));
+}
+
+#[test]
+fn an_earlier_output_in_the_models_folder_is_replaced() {
+    let desk = Desk::new();
+    let lens = ["1,2", "1,2,3"].map(|ids| {
+        desk.titan(&format!("score --model tiny --ids {ids} --logits tiny/logits.safetensors"))
+            .success();
+        desk.read("tiny/logits.safetensors").len()
+    });
+    assert!(lens[0] < lens[1]);
+}
