@@ -54,7 +54,8 @@ pub fn read_line() -> Result<Option<String>> {
 /// Takes the first two bytes if they cannot be UTF-8, and so should be UTF-16's byte-order mark.
 fn utf16_mark(source: &mut impl BufRead) -> Option<[u8; 2]> {
     let mut mark = [0; 2];
-    let is_marked = matches!(source.fill_buf(), Ok([0xfe | 0xff, ..]));
+    // On a terminal, looking ahead would swallow a Ctrl-D.
+    let is_marked = !is_terminal() && matches!(source.fill_buf(), Ok([0xfe | 0xff, ..]));
     (is_marked && source.read_exact(&mut mark).is_ok()).then_some(mark)
 }
 
