@@ -14,7 +14,7 @@ with_cuda() (
   cd "$root"
   read -ra flags <<<"${TITAN_CARGO_FLAGS:-}"
   CARGO_BUILD_BUILD_DIR=target CARGO_TARGET_DIR=target/cuda \
-    cargo "$@" "${flags[@]}" --release --locked --workspace --features titan-host/cuda
+    cargo "$1" "${flags[@]}" --release --locked --workspace --features titan-host/cuda "${@:2}"
 )
 
 with_cuda build --bin titan-host --test cuda
