@@ -96,8 +96,12 @@ impl WeightFile {
         let path = self.path.display();
         read().with_context(|| format!("cannot read {needed} bytes at {offset} of {path}"))?;
         // After the read, since a write changes the time before it changes the bytes.
-        let is_same = stamp(&self.cached).is_ok_and(|stamp| stamp == self.stamp);
-        ensure!(is_same, "{path} has changed since the model was loaded; load it again");
+        let now = stamp(&self.cached).with_context(|| format!("cannot read {path}"))?;
+        let how = if now.0 < self.stamp.0 { ", and now ends early" } else { "" };
+        ensure!(
+            now == self.stamp,
+            "{path} has changed since the model was loaded{how}; load it again"
+        );
         Ok(())
     }
 }
