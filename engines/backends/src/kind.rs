@@ -13,9 +13,9 @@ pub enum BackendKind {
 }
 
 impl BackendKind {
-    /// Elsewhere MLX has no GPU, and is far slower than the CPU engine.
+    /// Except on a Mac, MLX has no GPU, and is far slower than the CPU engine.
     pub const DEFAULT: Self =
-        if cfg!(all(target_os = "macos", target_arch = "aarch64")) { Self::Mlx } else { Self::Cpu };
+        if mlx::IS_BUILT && cfg!(target_os = "macos") { Self::Mlx } else { Self::Cpu };
 
     /// Those in this build that run models with experts.
     pub fn for_experts() -> impl Iterator<Item = Self> {

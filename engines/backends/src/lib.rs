@@ -5,11 +5,14 @@
 mod cuda;
 mod kind;
 #[cfg_attr(
-    any(feature = "mlx", all(target_os = "macos", target_arch = "aarch64")),
+    any(feature = "mlx", all(feature = "metal", target_os = "macos", target_arch = "aarch64")),
     path = "mlx.rs"
 )]
 #[cfg_attr(
-    not(any(feature = "mlx", all(target_os = "macos", target_arch = "aarch64"))),
+    not(any(
+        feature = "mlx",
+        all(feature = "metal", target_os = "macos", target_arch = "aarch64")
+    )),
     path = "no_mlx.rs"
 )]
 mod mlx;

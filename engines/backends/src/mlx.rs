@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use titan_mlx::{Install, MlxBackend, Precision};
 use titan_ops::{Backend, Manifest};
 
 pub use titan_mlx::device_name;
 
+pub const IS_BUILT: bool = true;
 /// Enough that a copy of even the scales would dwarf a matmul's own buffers.
 const TABLE_SLOTS: usize = 2048;
 
@@ -16,7 +17,12 @@ pub fn check_available() -> Result<()> {
 }
 
 pub fn open(manifest: Arc<Manifest>) -> Result<Box<dyn Backend>> {
-    let precision = Precision::best_for(&manifest);
+    let precision = match std::env::var("TITAN_MLX_PRECISION").unwrap_or_default().as_str() {
+        "" => Precision::best_for(&manifest),
+        "f32" => Precision::F32,
+        "stored" => Precision::Stored,
+        other => bail!("TITAN_MLX_PRECISION is {other:?}; it must be `f32` or `stored`"),
+    };
     Ok(Box::new(MlxBackend::new(manifest, precision)?))
 }
 

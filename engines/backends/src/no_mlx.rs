@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use titan_ops::{Backend, Manifest};
 
+pub const IS_BUILT: bool = false;
 const NOT_BUILT: &str = "the mlx engine is not in this build; use --engine cpu";
 
 pub fn check_available() -> Result<()> {

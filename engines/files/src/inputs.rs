@@ -19,6 +19,14 @@ pub fn protect(paths: impl IntoIterator<Item = impl AsRef<Path>>) {
     inputs().extend(files);
 }
 
+/// Protects what `work` protects only until it returns, for a process that runs many commands.
+pub fn protect_during<T>(work: impl FnOnce() -> T) -> T {
+    let before = inputs().clone();
+    let outcome = work();
+    *inputs() = before;
+    outcome
+}
+
 /// Refuses a path that leads to a protected file, by any kind of link.
 pub fn check_not_input(path: &Path) -> Result<()> {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 pub use data::{ReadLimit, TREE_BYTES_PER_BYTE, open_text, read_text};
-pub use inputs::{check_not_input, protect};
+pub use inputs::{check_not_input, protect, protect_during};
 pub use stamp::Stamp;
 use tempfile::NamedTempFile;
 

@@ -23,6 +23,7 @@ use crate::weight::{Precision, indices};
 use crate::{attention, experts, latent, raw, routing};
 
 const BEST_STEP: usize = 256;
+const WORKING_SET: &std::ffi::CStr = c"max_recommended_working_set_size";
 const NOT_BEGUN: &str = "no layer of experts has begun";
 
 /// A layer's experts, from `begin_experts` until they are combined.
@@ -113,6 +114,11 @@ impl Backend for MlxBackend {
         BEST_STEP
     }
 
+    /// Metal pages out what exceeds its working set, which is two thirds of a small Mac's memory.
+    fn free_memory(&self) -> Result<Option<u64>> {
+        Ok(raw::gpu_limit(WORKING_SET).map(|bytes| (bytes - bytes / 10) as u64))
+    }
+
     fn matrix_bytes(&self, MatrixId(id): MatrixId) -> u64 {
         footprint::matrix_bytes(&self.manifest.matrices[id], self.precision) as u64
     }
@@ -133,7 +139,7 @@ impl Backend for MlxBackend {
         on_stream(|| {
             memory::set_cache_limit(CACHE_BYTES)?;
             // Otherwise macOS may page the weights out between tokens.
-            if let Some(bytes) = raw::gpu_limit(c"max_recommended_working_set_size") {
+            if let Some(bytes) = raw::gpu_limit(WORKING_SET) {
                 memory::set_wired_limit(bytes)?;
             }
             self.manifest.vectors.iter().try_for_each(|it| self.weights.read_vector(it, reader))

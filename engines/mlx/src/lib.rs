@@ -1,8 +1,8 @@
 //! The back end on MLX: Metal on Apple silicon, and Apple's CPU build elsewhere.
 //!
-//! Other machines need the feature `mlx`, without which this crate is empty.
+//! Without the feature `mlx`, this crate is empty.
 
-#![cfg(any(feature = "mlx", all(target_os = "macos", target_arch = "aarch64")))]
+#![cfg(feature = "mlx")]
 
 mod attention;
 mod backend;

@@ -18,7 +18,13 @@ pub enum Precision {
 impl Precision {
     /// MLX's CPU build sums 16-bit matmuls in 16 bits, which is both slow and far off.
     pub fn best_for(manifest: &Manifest) -> Self {
-        if raw::is_gpu() && manifest.is_quantised() { Self::Stored } else { Self::F32 }
+        if raw::is_gpu() && Self::suits_16_bits(manifest) { Self::Stored } else { Self::F32 }
+    }
+
+    /// A pack's scales are f16, whatever type the model was trained in.
+    pub fn suits_16_bits(manifest: &Manifest) -> bool {
+        let has_f16 = manifest.tensors().any(|it| stored_float(it.encoding) == Some(Float::F16));
+        manifest.is_quantised() && !(has_f16 && manifest.exceeds_f16)
     }
 
     pub(crate) fn of(self, matrix: &Matrix) -> Float {

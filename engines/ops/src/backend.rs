@@ -35,7 +35,7 @@ pub trait Backend: Send {
 
     // Memory. All of it can be asked before `load`.
 
-    /// What a device with its own memory has free; none for the host's memory.
+    /// What a GPU has room for; none if only the host's memory limits the back end.
     fn free_memory(&self) -> Result<Option<u64>> {
         Ok(None)
     }

@@ -29,6 +29,8 @@ pub struct Manifest {
     pub ops: BTreeSet<Op>,
     /// The widths of the residual streams, which a model with stages has several of.
     pub hidden_sizes: Vec<usize>,
+    /// Whether its activations are known to outgrow the range of f16.
+    pub exceeds_f16: bool,
 }
 
 /// A matrix of [outputs, inputs] that stays in memory.

@@ -136,6 +136,12 @@ impl MemoryBudget {
         check(1).or_else(|_| check(tokens))
     }
 
+    /// The fewest slots, and as many more as `spare` bytes pay for. It is 0 without experts.
+    pub fn slots_with(&self, spare: u64) -> usize {
+        let more = spare.checked_div(self.slot_bytes).unwrap_or(0).min(self.all_slots as u64);
+        (self.least_slots + more as usize).min(self.all_slots)
+    }
+
     /// The memory of the dense weights.
     pub fn weight_bytes(&self) -> u64 {
         self.weight_bytes

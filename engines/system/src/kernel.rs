@@ -6,10 +6,19 @@ use std::process::Command;
 
 /// A kernel setting on macOS; none elsewhere.
 pub fn sysctl(name: &str) -> Option<String> {
+    ask_macos("/usr/sbin/sysctl", &["-n", name])
+}
+
+/// The counts of pages on macOS, as `vm_stat` prints them; none elsewhere.
+pub(crate) fn vm_stat() -> Option<String> {
+    ask_macos("/usr/bin/vm_stat", &[])
+}
+
+fn ask_macos(program: &str, arguments: &[&str]) -> Option<String> {
     if !cfg!(target_os = "macos") {
         return None;
     }
-    let output = Command::new("/usr/sbin/sysctl").args(["-n", name]).output().ok()?;
+    let output = Command::new(program).args(arguments).output().ok()?;
     let value = String::from_utf8(output.stdout).ok()?;
     output.status.success().then(|| value.trim().to_owned())
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use crate::cgroup;
-use crate::kernel::{field, size_field, sysctl};
+use crate::kernel::{field, size_field, sysctl, vm_stat};
 
 const MIB: u64 = 1 << 20;
 /// What [`check_room`] leaves for stacks, buffers and the error itself.
@@ -19,11 +19,19 @@ pub fn total() -> Option<u64> {
 
 /// Bytes that the whole process may hold, those that it holds now included.
 pub fn available() -> Option<u64> {
-    let macos = || {
-        let percent_free: u64 = sysctl("kern.memorystatus_level")?.parse().ok()?;
-        Some(our_share(total()? / 100 * percent_free))
-    };
+    let macos = || reclaimable(&vm_stat()?).map(our_share);
     available_under(Path::new("/")).or_else(macos)
+}
+
+/// The bytes that macOS can give without compressing or swapping other programs' active pages.
+fn reclaimable(vm_stat: &str) -> Option<u64> {
+    let number_after = |words: &str| {
+        let rest = vm_stat.split_once(words)?.1.trim_start();
+        rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u64>().ok()
+    };
+    let kinds = ["Pages free:", "Pages inactive:", "Pages speculative:", "Pages purgeable:"];
+    let pages: Option<u64> = kinds.into_iter().map(number_after).sum();
+    pages?.checked_mul(number_after("page size of")?)
 }
 
 fn available_under(root: &Path) -> Option<u64> {
@@ -97,6 +105,15 @@ mod tests {
         assert_eq!(available(&[]), None);
         let status = ("proc/self/status", "VmRSS:\t 9 kB\nRssAnon:\t 2 kB\n");
         assert_eq!(available(&[MACHINE, status]), Some(902 * 1024));
+    }
+
+    #[test]
+    fn a_mac_does_not_count_the_active_pages_of_other_programs() {
+        let vm_stat = "Mach Virtual Memory Statistics: (page size of 16384 bytes)\n\
+                       Pages free:      1000.\nPages active:   90000.\nPages inactive:   200.\n\
+                       Pages speculative: 30.\nPages wired down: 5000.\nPages purgeable:    4.\n";
+        assert_eq!(super::reclaimable(vm_stat), Some(1234 * 16384));
+        assert_eq!(super::reclaimable("Pages free: 1."), None);
     }
 
     #[test]

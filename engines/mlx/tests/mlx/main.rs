@@ -1,6 +1,6 @@
 //! The runtime on the MLX back end, with native hooks in place of plugins.
 
-#![cfg(any(feature = "mlx", all(target_os = "macos", target_arch = "aarch64")))]
+#![cfg(feature = "mlx")]
 
 mod hooks;
 mod memory;

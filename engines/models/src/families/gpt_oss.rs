@@ -66,6 +66,7 @@ impl FamilyConfig for GptOss {
     }
 
     fn load(&self, load: &mut Loader) -> Result<Box<dyn Network>> {
+        load.exceeds_f16();
         let layer = |load: &mut _, index, name: &_| self.layer(load, index, name);
         Ok(Box::new(CausalLm::load(load, &self.hparams, layer)?))
     }

@@ -116,6 +116,11 @@ impl Loader {
         self.manifest.ops.insert(op);
     }
 
+    /// Keeps back ends from computing in f16, which this family's activations overflow.
+    pub fn exceeds_f16(&mut self) {
+        self.manifest.exceeds_f16 = true;
+    }
+
     /// A tensor, by its whole name.
     pub fn vector(&mut self, name: &Name, len: usize) -> Result<VectorId> {
         let stored = self.checkpoint.floats(name, &[len])?;

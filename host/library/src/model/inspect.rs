@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use titan_backends::BackendKind;
-use titan_cache::{ExpertCache, ExpertShard};
 use titan_checkpoint::{Download, Matrix, Source as Stored};
 use titan_hooks::ModelShape;
 use titan_models::{Located, Model};
@@ -91,11 +90,21 @@ impl Source {
         let process = process.context("the system does not tell its memory; give --memory")?;
 
         let tokens = SHORT_CHAT_TOKENS.min(model.shape.default_context);
-        let needed = |tokens| self.needed(model, &*backend, process.memory.overhead, tokens);
-        let spare = options.memory.and(process.memory.budget.checked_sub(needed(1)?));
-        let least_memory = process.sufficient(needed(tokens)? + LEFT_BY_PACKING, &self.plugins);
-        let mut fit =
-            spare.map(|spare| Fit { slots: self.slots(model, &*backend, spare), speed: None });
+        let (mut settings_of_runtime, overhead) =
+            (settings::for_runtime(model, options), process.memory.overhead);
+        // With no memory at all, its refusal says how much it needs.
+        settings_of_runtime.memory = Some(Memory { budget: 0, overhead });
+        settings_of_runtime.pooling = self.pooling(false);
+        let budget = MemoryBudget::new(model, &*backend, &settings_of_runtime)?;
+        let needed = |tokens| {
+            let start = budget.check_start(&*backend, tokens);
+            let step = tokens.min(settings_of_runtime.prefill_chunk);
+            start.err().map_or(overhead, |shortage| shortage.needed)
+                + self.chat_bytes(model, &*backend, tokens, step)
+        };
+        let spare = options.memory.and(process.memory.budget.checked_sub(needed(1)));
+        let least_memory = process.sufficient(needed(tokens) + LEFT_BY_PACKING, &self.plugins);
+        let mut fit = spare.map(|spare| Fit { slots: budget.slots_with(spare), speed: None });
         if let Some(fit) =
             fit.as_mut().filter(|_| kind == BackendKind::Cpu && !model.family.is_baseline())
         {
@@ -136,40 +145,19 @@ impl Source {
         })
     }
 
-    /// The memory that the runtime would ask for, with the fewest slots and a sequence of `tokens`.
-    fn needed(
-        &self,
-        model: &Model,
-        backend: &dyn Backend,
-        overhead: u64,
-        tokens: usize,
-    ) -> Result<u64> {
-        let mut options = settings::for_runtime(model, &self.options);
-        (options.memory, options.pooling) =
-            (Some(Memory { budget: 0, overhead }), self.pooling(false));
-        let start = MemoryBudget::new(model, backend, &options)?.check_start(backend, tokens);
-        let start = start.err().map_or(overhead, |shortage| shortage.needed);
-        let step = tokens.min(options.prefill_chunk);
+    /// What a chat of `tokens` takes beyond the memory that the runtime needs to start.
+    fn chat_bytes(&self, model: &Model, backend: &dyn Backend, tokens: usize, step: usize) -> u64 {
         let state = |id| backend.state_bytes(StateId(id), tokens, step);
         let states = 0..model.manifest.states.len();
         // A chat keeps a copy of the states that cannot be cut back.
         let copied = states.clone().filter(|&id| !model.manifest.states[id].keeps_every_position());
         let checkpoint: u64 = copied.map(state).sum();
         if self.has_experts() {
-            return Ok(start + checkpoint);
+            return checkpoint;
         }
         // Without experts, the runtime sets nothing aside for a sequence until there is one.
         let working = backend.working_bytes(StepSize { tokens: step, logits: 1, context: tokens });
-        Ok(start + checkpoint + working + states.map(state).sum::<u64>())
-    }
-
-    /// The fewest slots, and as many more as `spare` bytes pay for.
-    fn slots(&self, model: &Model, backend: &dyn Backend, spare: u64) -> usize {
-        let Some(shape) = model.expert_shape() else { return 0 };
-        let own_slot = || titan_offload::slot_bytes(model.experts());
-        let slot_bytes = backend.device().map_or_else(own_slot, |it| it.layout().slot_bytes);
-        let least = ExpertCache::least_slots_for(ExpertShard::WHOLE, shape, self.pooling(false));
-        (least + spare as usize / slot_bytes).min(shape.layers as usize * shape.experts as usize)
+        checkpoint + working + states.map(state).sum::<u64>()
     }
 }
 

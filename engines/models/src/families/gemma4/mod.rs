@@ -82,6 +82,7 @@ impl FamilyConfig for Gemma4 {
     fn load(&self, load: &mut Loader) -> Result<Box<dyn Network>> {
         load.uses(Op::Scaling);
         load.uses(Op::GeGlu);
+        load.exceeds_f16();
         load.discard(GgufConfig::ROPE_FREQS);
         let layer = |load: &mut _, index, name: &_| self.layer(load, index, name);
         let mut model = CausalLm::load(load, &self.hparams, layer)?;
