@@ -11,7 +11,7 @@ fn git(arguments: &[&str]) -> Option<String> {
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     // `plugin new` embeds these folders, and cargo would not notice a file added to one.
-    for folder in ["templates", "../wit", "../plugins/sdk/src"] {
+    for folder in ["templates", "embedded/wit/", "embedded/sdk/"] {
         println!("cargo::rerun-if-changed={folder}");
     }
     // Otherwise git could answer for some repository that the sources were unpacked in.

@@ -93,7 +93,7 @@ pub fn results(data: &[u8]) {
     if !is_thorough(data) {
         return drop(titan_report::results::for_each(&path, |_, _| Ok(())));
     }
-    if let Ok(report) = Report::read(&[path]) {
+    if let Ok(report) = Report::read(&[path], &Default::default()) {
         drop(
             [Format::Terminal, Format::Markdown, Format::Csv, Format::Latex]
                 .map(|it| report.tables(it)),

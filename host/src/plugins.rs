@@ -3,6 +3,7 @@
 use anyhow::Result;
 pub use titan::internal::plugins::{
     DEFAULT_POLICY, DEFAULT_REROUTER, NO_PREDICTOR, PLAIN_POLICY, file_of, load_bundled,
+    warn_of_changed_pool,
 };
 use titan_sandbox::{Limits, Sandbox};
 

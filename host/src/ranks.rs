@@ -1,6 +1,5 @@
 //! A command under `mpirun`. Rank 0 runs it as usual, and the others compute experts for it.
 
-use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
@@ -16,23 +15,23 @@ use crate::terminal::{self, interrupt, is_follower, log};
 /// job first, and the error is shown once.
 const ERROR_DELAY: Duration = Duration::from_secs(1);
 
-pub fn execute(cli: Cli) -> ExitCode {
+pub fn execute(cli: Cli) -> u8 {
     let timeout = Timeout { after: cli.general.rank_timeout, report: terminal::report };
     let mut world = match World::join(timeout) {
         Ok(world) => world,
         Err(error) => return conclude(Err(error)),
     };
     let mut code = conclude(take_part(cli, &world));
-    if code == ExitCode::SUCCESS {
+    if code == 0 {
         code = conclude(world.leave());
     }
-    if code != ExitCode::SUCCESS {
+    if code != 0 {
         world.abort(if interrupt::is_pending() { interrupt::EXIT_CODE } else { 1 });
     }
     code
 }
 
-fn conclude(outcome: Result<()>) -> ExitCode {
+fn conclude(outcome: Result<()>) -> u8 {
     if is_follower() {
         // What Ctrl-C means is for rank 0 to decide.
         interrupt::dismiss();

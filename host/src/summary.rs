@@ -51,12 +51,14 @@ pub fn lossy(status: &Status) -> String {
 /// The lines that say what rerouting cost and saved, if the score is of a lossy run.
 pub fn quality(score: &Score) -> Option<String> {
     let (quality, cost) = (score.quality.as_ref()?, &score.cost);
+    let margin = titan_report::statistics::NORMAL_95 * quality.perplexity_increase_error;
     Some(format!(
-        "exact perplexity: {:.4}\nperplexity increase: {:+.2}% ± {:.2}\nKL divergence: {:.4}\n\
+        "exact perplexity: {:.4}\nperplexity increase: {:+.2}% ± {:.2} (95%){}\nKL divergence: {:.4}\n\
          same top token: {:.1}%\nmisses per token: {:.1}\nread per token: {}\n",
         quality.exact_perplexity,
         100.0 * quality.perplexity_increase,
-        100.0 * quality.perplexity_increase_error,
+        100.0 * margin,
+        if quality.perplexity_increase.abs() > margin { "" } else { ", not significant" },
         quality.kl_divergence,
         100.0 * quality.top_token_agreement,
         cost.stats.cache_misses() as f64 / cost.tokens as f64,

@@ -74,6 +74,13 @@ pub fn policies(
 }
 
 impl Candidates {
+    /// For a sweep that was given no pool.
+    pub fn warn_if_default_is_named(&self, default_policy: &str) {
+        if self.policies.iter().any(|policy| policy.plugin.label() == default_policy) {
+            plugins::warn_of_changed_pool(default_policy);
+        }
+    }
+
     fn add(&mut self, new: Candidate) -> Result<()> {
         let predictors = self.predictors.iter().flatten();
         let mut all = self.policies.iter().chain(predictors).chain(&self.rerouters);

@@ -92,7 +92,7 @@ impl Error {
             (ErrorKind::OutOfMemory, Some(shortage.needed))
         } else if error.is::<Fault>() {
             (ErrorKind::PluginFault, None)
-        } else if error.is::<Refusal>() {
+        } else if error.is::<Refusal>() || error.is::<titan_sandbox::InPlugin>() {
             (ErrorKind::Plugin, None)
         } else {
             (fallback, None)

@@ -41,7 +41,7 @@ pub mod mpi {
 pub mod plugins {
     pub use crate::plugins::{
         DEFAULT_POLICY, DEFAULT_REROUTER, NO_PREDICTOR, PLAIN_POLICY, file_of, limits,
-        load_bundled, sandbox,
+        load_bundled, sandbox, warn_of_changed_pool,
     };
 }
 
@@ -141,6 +141,22 @@ impl HasStatus for Score {
     fn status(&self) -> &Arc<Status> {
         &self.status
     }
+}
+
+pub trait ScoreExt {
+    /// The scored tokens of each window, and their negative log-likelihood.
+    fn windows(&self) -> &[(usize, f64)];
+}
+
+impl ScoreExt for Score {
+    fn windows(&self) -> &[(usize, f64)] {
+        &self.windows
+    }
+}
+
+/// The library's own error for any other, with the kind of its cause.
+pub fn classify(error: &anyhow::Error) -> crate::Error {
+    crate::Error::classify(error, ErrorKind::Other)
 }
 
 pub trait StatsExt {

@@ -76,6 +76,8 @@ pub struct Score {
     pub chunks: Option<Chunks>,
     /// What rerouting cost, if the engine is [lossy](crate::Options::lossy).
     pub quality: Option<Quality>,
+    /// The part of `scored_tokens` and of `nll` that each window has.
+    pub(crate) windows: Vec<(usize, f64)>,
     /// The model as it was when the scoring ended.
     pub(crate) status: Arc<Status>,
 }

@@ -98,6 +98,8 @@ struct Tally {
     tokens: usize,
     nll: f64,
     logprobs: Vec<Logprob>,
+    /// The tokens and the `nll` of each window. It is empty if there was only one, in a shared step.
+    windows: Vec<(usize, f64)>,
 }
 
 impl Tally {
@@ -124,6 +126,10 @@ fn new_score(model: &Model, passage: &Passage, tally: Tally, cost: Phase) -> Sco
         scored_tokens: tally.tokens,
         scored_bytes: scored_bytes.filter(|&bytes| bytes > 0),
         logprobs: tally.logprobs,
+        windows: match tally.windows.is_empty() {
+            true => vec![(tally.tokens, tally.nll)],
+            false => tally.windows,
+        },
         cost,
         chunks: None,
         quality: None,
@@ -147,7 +153,7 @@ fn run(
     let stepwise = options.stepwise || comparison.is_some();
     progress.check()?;
     for window in windows {
-        let mut targets = window.targets.iter();
+        let (mut targets, before) = (window.targets.iter(), (tally.tokens, tally.nll));
         model.score(sequence, &window.inputs, stepwise, &mut |rows| {
             check_finite(rows)?;
             for (logits, &target) in rows.chunks(vocabulary).zip(&mut targets) {
@@ -158,6 +164,9 @@ fn run(
             progress.0.advance((rows.len() / vocabulary) as u64);
             progress.check()
         })?;
+        if tally.tokens > before.0 {
+            tally.windows.push((tally.tokens - before.0, tally.nll - before.1));
+        }
         match (&mut chunks, model.chunks(sequence)) {
             (Some(all), Some(next)) => all.append(next),
             (all, first) => *all = first,

@@ -90,6 +90,8 @@ pub struct PluginIdentity {
     pub roles: Vec<Role>,
     /// The digest of its component.
     pub sha256: String,
+    /// False for a Python object.
+    pub is_sandboxed: bool,
     /// The stage that it chunks, if it is a chunker.
     pub stage: Option<usize>,
 }

@@ -10,36 +10,36 @@ pub struct Bundled {
 }
 
 // Statics, so that a component with several presets is embedded once.
-static LRU: &[u8] = include_bytes!("../../../plugins/dist/lru.wasm");
-static LFU_DECAY: &[u8] = include_bytes!("../../../plugins/dist/lfu-decay.wasm");
-static FIFO: &[u8] = include_bytes!("../../../plugins/dist/fifo.wasm");
-static LFU: &[u8] = include_bytes!("../../../plugins/dist/lfu.wasm");
-static ARC: &[u8] = include_bytes!("../../../plugins/dist/arc.wasm");
-static S3FIFO: &[u8] = include_bytes!("../../../plugins/dist/s3fifo.wasm");
-static SIEVE: &[u8] = include_bytes!("../../../plugins/dist/sieve.wasm");
-static LEAST_STALE: &[u8] = include_bytes!("../../../plugins/dist/least-stale.wasm");
-static PREFIX: &[u8] = include_bytes!("../../../plugins/dist/prefix.wasm");
-static BELADY: &[u8] = include_bytes!("../../../plugins/dist/belady.wasm");
-static LEARNED: &[u8] = include_bytes!("../../../plugins/dist/learned.wasm");
-static LOOKAHEAD: &[u8] = include_bytes!("../../../plugins/dist/lookahead.wasm");
-static PROBE: &[u8] = include_bytes!("../../../plugins/dist/probe.wasm");
-static TRANSITION: &[u8] = include_bytes!("../../../plugins/dist/transition.wasm");
-static PREVIOUS: &[u8] = include_bytes!("../../../plugins/dist/previous.wasm");
-static ORACLE: &[u8] = include_bytes!("../../../plugins/dist/oracle.wasm");
-static THRIFT: &[u8] = include_bytes!("../../../plugins/dist/thrift.wasm");
-static CACHE_PRIOR: &[u8] = include_bytes!("../../../plugins/dist/cache-prior.wasm");
-static MAX_RANK: &[u8] = include_bytes!("../../../plugins/dist/max-rank.wasm");
-static CUMSUM: &[u8] = include_bytes!("../../../plugins/dist/cumsum.wasm");
-static DROP_MISSES: &[u8] = include_bytes!("../../../plugins/dist/drop-misses.wasm");
-static TOP_K: &[u8] = include_bytes!("../../../plugins/dist/top-k.wasm");
-static ROUTER: &[u8] = include_bytes!("../../../plugins/dist/router.wasm");
-static THRESHOLD: &[u8] = include_bytes!("../../../plugins/dist/threshold.wasm");
-static FIXED: &[u8] = include_bytes!("../../../plugins/dist/fixed.wasm");
-static WHITESPACE: &[u8] = include_bytes!("../../../plugins/dist/whitespace.wasm");
-static UTF8: &[u8] = include_bytes!("../../../plugins/dist/utf8.wasm");
-static ENTROPY: &[u8] = include_bytes!("../../../plugins/dist/entropy.wasm");
-static TARGET_RATE: &[u8] = include_bytes!("../../../plugins/dist/target-rate.wasm");
-static RANDOM: &[u8] = include_bytes!("../../../plugins/dist/random.wasm");
+static LRU: &[u8] = include_bytes!("../embedded/dist/lru.wasm");
+static LFU_DECAY: &[u8] = include_bytes!("../embedded/dist/lfu-decay.wasm");
+static FIFO: &[u8] = include_bytes!("../embedded/dist/fifo.wasm");
+static LFU: &[u8] = include_bytes!("../embedded/dist/lfu.wasm");
+static ARC: &[u8] = include_bytes!("../embedded/dist/arc.wasm");
+static S3FIFO: &[u8] = include_bytes!("../embedded/dist/s3fifo.wasm");
+static SIEVE: &[u8] = include_bytes!("../embedded/dist/sieve.wasm");
+static LEAST_STALE: &[u8] = include_bytes!("../embedded/dist/least-stale.wasm");
+static PREFIX: &[u8] = include_bytes!("../embedded/dist/prefix.wasm");
+static BELADY: &[u8] = include_bytes!("../embedded/dist/belady.wasm");
+static LEARNED: &[u8] = include_bytes!("../embedded/dist/learned.wasm");
+static LOOKAHEAD: &[u8] = include_bytes!("../embedded/dist/lookahead.wasm");
+static PROBE: &[u8] = include_bytes!("../embedded/dist/probe.wasm");
+static TRANSITION: &[u8] = include_bytes!("../embedded/dist/transition.wasm");
+static PREVIOUS: &[u8] = include_bytes!("../embedded/dist/previous.wasm");
+static ORACLE: &[u8] = include_bytes!("../embedded/dist/oracle.wasm");
+static THRIFT: &[u8] = include_bytes!("../embedded/dist/thrift.wasm");
+static CACHE_PRIOR: &[u8] = include_bytes!("../embedded/dist/cache-prior.wasm");
+static MAX_RANK: &[u8] = include_bytes!("../embedded/dist/max-rank.wasm");
+static CUMSUM: &[u8] = include_bytes!("../embedded/dist/cumsum.wasm");
+static DROP_MISSES: &[u8] = include_bytes!("../embedded/dist/drop-misses.wasm");
+static TOP_K: &[u8] = include_bytes!("../embedded/dist/top-k.wasm");
+static ROUTER: &[u8] = include_bytes!("../embedded/dist/router.wasm");
+static THRESHOLD: &[u8] = include_bytes!("../embedded/dist/threshold.wasm");
+static FIXED: &[u8] = include_bytes!("../embedded/dist/fixed.wasm");
+static WHITESPACE: &[u8] = include_bytes!("../embedded/dist/whitespace.wasm");
+static UTF8: &[u8] = include_bytes!("../embedded/dist/utf8.wasm");
+static ENTROPY: &[u8] = include_bytes!("../embedded/dist/entropy.wasm");
+static TARGET_RATE: &[u8] = include_bytes!("../embedded/dist/target-rate.wasm");
+static RANDOM: &[u8] = include_bytes!("../embedded/dist/random.wasm");
 
 static BUNDLED: &[Bundled] = &[
     Bundled { name: "lru", component: LRU, preset: &[] },
@@ -98,16 +98,16 @@ static BUNDLED: &[Bundled] = &[
 
 /// What `fit --any-model` appends to these plugins: `cargo xtask refit`.
 static FITTED: &[(&str, &[u8])] = &[
-    ("learned", include_bytes!("../../../plugins/fitted/learned.bin")),
-    ("probe", include_bytes!("../../../plugins/fitted/probe.bin")),
-    ("probe2", include_bytes!("../../../plugins/fitted/probe2.bin")),
-    ("probe3", include_bytes!("../../../plugins/fitted/probe3.bin")),
-    ("probe4", include_bytes!("../../../plugins/fitted/probe4.bin")),
-    ("transition", include_bytes!("../../../plugins/fitted/transition.bin")),
-    ("transition2", include_bytes!("../../../plugins/fitted/transition2.bin")),
-    ("transition3", include_bytes!("../../../plugins/fitted/transition3.bin")),
-    ("transition4", include_bytes!("../../../plugins/fitted/transition4.bin")),
-    ("entropy", include_bytes!("../../../plugins/fitted/entropy.bin")),
+    ("learned", include_bytes!("../embedded/fitted/learned.bin")),
+    ("probe", include_bytes!("../embedded/fitted/probe.bin")),
+    ("probe2", include_bytes!("../embedded/fitted/probe2.bin")),
+    ("probe3", include_bytes!("../embedded/fitted/probe3.bin")),
+    ("probe4", include_bytes!("../embedded/fitted/probe4.bin")),
+    ("transition", include_bytes!("../embedded/fitted/transition.bin")),
+    ("transition2", include_bytes!("../embedded/fitted/transition2.bin")),
+    ("transition3", include_bytes!("../embedded/fitted/transition3.bin")),
+    ("transition4", include_bytes!("../embedded/fitted/transition4.bin")),
+    ("entropy", include_bytes!("../embedded/fitted/entropy.bin")),
 ];
 
 pub fn bundled() -> &'static [Bundled] {

@@ -8,7 +8,7 @@ use wasmtime::component::{
 use wasmtime::{Engine, Result};
 
 use crate::host::{ELEMENT_FUEL, Host, Interface, LOG_FUEL, charge};
-use crate::views::{self, Views};
+use crate::views::{self, Views, filled};
 use crate::violation::violation;
 use crate::{Dataset, Value, interfaces, wasi, wire};
 
@@ -84,15 +84,6 @@ fn scalar<T>(value: T) -> (T, usize) {
 fn list<T>(items: Vec<T>) -> (Vec<T>, usize) {
     let work = items.len() * ELEMENT_FUEL;
     (items, work)
-}
-
-/// What `view` appends; empty outside the calls that have that view.
-fn filled<V, T>(view: Option<V>, fill: impl FnOnce(V, &mut Vec<T>)) -> Vec<T> {
-    let mut items = Vec::new();
-    if let Some(view) = view {
-        fill(view, &mut items);
-    }
-    items
 }
 
 fn host(host: &mut Interface) -> Result<()> {

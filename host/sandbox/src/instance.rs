@@ -3,7 +3,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, mem};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use titan_hooks::{ModelShape, Refusal, Role};
+use titan_hooks::{Chunker, ModelShape, Policy, Predictor, Refusal, Rerouter, Role};
 use wasmtime::Store;
 
 use crate::exports::{Acceptance, Exports};
@@ -13,20 +13,17 @@ use crate::host::Host;
 use crate::loaded::Loaded;
 use crate::text::printable;
 use crate::views::Views;
-use crate::{Dataset, Signal, Usage};
+use crate::{Dataset, Running, Signal, Usage, roles};
 
-/// A running plugin. Its roles share its memory, and a fault in one stops them all.
-///
-/// Take every role that the run will use before calling `init` on any: fitted state is loaded
-/// after the last `init`.
+/// A running component. Clones share it.
 #[derive(Clone)]
-pub struct Instance {
+pub(crate) struct ComponentInstance {
     pub(crate) plugin: Arc<Loaded>,
     pub(crate) exports: Exports,
-    running: Arc<Mutex<Running>>,
+    running: Arc<Mutex<State>>,
 }
 
-struct Running {
+struct State {
     guest: Guest,
     /// Roles that were handed out and have not had their `init`.
     awaiting_init: Vec<Role>,
@@ -35,80 +32,15 @@ struct Running {
     load_is_due: bool,
 }
 
-impl Instance {
+impl ComponentInstance {
     pub(crate) fn start(plugin: &Arc<Loaded>, signals: &[Signal]) -> Result<Self> {
-        Signal::check_needs(&plugin.manifest.needs, signals)?;
         let (mut guest, exports, _) =
             Guest::start(&plugin.linked, &plugin.log_sink, &plugin.limits)?;
-        guest.host().parameters = plugin.parameters.clone();
+        guest.host().parameters = plugin.about.parameters.clone();
         guest.host().signals = signals.to_vec();
         let running =
-            Running { guest, awaiting_init: Vec::new(), initialised: false, load_is_due: false };
+            State { guest, awaiting_init: Vec::new(), initialised: false, load_is_due: false };
         Ok(Self { plugin: plugin.clone(), exports, running: Arc::new(Mutex::new(running)) })
-    }
-
-    pub fn usage(&self) -> Usage {
-        self.lock().guest.usage()
-    }
-
-    /// The size of all its memories and tables together, in bytes. It never shrinks.
-    pub fn memory_bytes(&self) -> usize {
-        self.lock().guest.host().memory.used()
-    }
-
-    /// Replaces the limit on its memory that it was loaded with.
-    pub fn set_memory_limit(&self, bytes: usize) {
-        self.lock().guest.host().memory.limit = bytes;
-    }
-
-    /// Has an initialised plugin learn from `dataset`, and returns its report for the user.
-    pub fn fit(&self, dataset: &dyn Dataset) -> Result<String> {
-        let run = || {
-            let fit =
-                self.exports.fit.context("cannot be fitted: it does not export `training`")?;
-            let (limits, mut running) = (&self.plugin.limits, self.ready()?);
-            running.guest.host().memory.limit = limits.fit_memory_bytes;
-            let views = Views { dataset: Some(dataset), ..Views::NONE };
-            match running.guest.call(limits.fit(), &views, |store| fit.call(store, ()))? {
-                (Ok(report),) => Ok(printable(&report)),
-                (Err(reason),) => Err(running.refusal("could not be fitted", &reason)),
-            }
-        };
-        run().with_context(|| self.plugin.error_context())
-    }
-
-    /// What an initialised plugin has learned, in a format of its own.
-    pub fn save(&self) -> Result<Vec<u8>> {
-        let run = || {
-            let state = self.exports.state.context("has nothing to save: it exports no `state`")?;
-            let budget = self.plugin.limits.save();
-            self.ready()?.guest.call(budget, &Views::NONE, |store| state.save.call(store, ()))
-        };
-        run().map(|(saved,)| saved).with_context(|| self.plugin.error_context())
-    }
-
-    /// Gives an initialised plugin what [`Self::save`] returned.
-    pub fn load(&self, saved: &[u8]) -> Result<()> {
-        let run = || self.load_state(&mut *self.ready()?, saved, "refused the saved state");
-        run().with_context(|| self.plugin.error_context())
-    }
-
-    /// Writes a copy of the component that carries this instance's parameters, model and state.
-    pub fn write_fitted(&self, path: &Path) -> Result<()> {
-        self.write(path, false)
-    }
-
-    /// The same, but on a model of another shape the copy starts without its state.
-    pub fn write_fitted_for_any_model(&self, path: &Path) -> Result<()> {
-        self.write(path, true)
-    }
-
-    fn write(&self, path: &Path, any_model: bool) -> Result<()> {
-        let state = self.save()?;
-        let model = self.lock().guest.host().model.map(Model);
-        let header = Header { parameters: self.plugin.parameters.clone(), model, any_model };
-        let bytes = fitted::embed(&self.plugin.bytes, &header, &state);
-        titan_files::write(path, &bytes.with_context(|| titan_files::cannot_write(path))?)
     }
 
     /// Calls a role's `init`, then loads fitted state unless another role's is still to come.
@@ -145,22 +77,26 @@ impl Instance {
 
     pub(crate) fn take_role<Funcs>(&self, role: Role, funcs: Option<Funcs>) -> Result<Funcs> {
         let funcs = funcs.ok_or_else(|| {
-            let roles: Vec<_> = self.plugin.roles.iter().map(Role::to_string).collect();
-            anyhow!("{} is a {}, not a {role}", self.plugin.error_context(), roles.join(" and a "))
+            let roles: Vec<_> = self.plugin.about.roles.iter().map(Role::to_string).collect();
+            anyhow!(
+                "{} is a {}, not a {role}",
+                self.plugin.about.error_context(),
+                roles.join(" and a ")
+            )
         })?;
         self.lock().awaiting_init.push(role);
         Ok(funcs)
     }
 
     /// Holds callers to the contract's order: `init`, `load`, then everything else.
-    fn ready(&self) -> Result<MutexGuard<'_, Running>> {
+    fn ready(&self) -> Result<MutexGuard<'_, State>> {
         let mut running = self.lock();
         ensure!(running.initialised, "was called without a successful `init`");
         self.load_if_due(&mut running)?;
         Ok(running)
     }
 
-    fn load_if_due(&self, running: &mut Running) -> Result<()> {
+    fn load_if_due(&self, running: &mut State) -> Result<()> {
         if mem::take(&mut running.load_is_due)
             && let Some(fitted) = &self.plugin.fitted
         {
@@ -170,7 +106,7 @@ impl Instance {
         Ok(())
     }
 
-    fn load_state(&self, running: &mut Running, saved: &[u8], refused: &str) -> Result<()> {
+    fn load_state(&self, running: &mut State, saved: &[u8], refused: &str) -> Result<()> {
         let state = self.exports.state.context("cannot load state: it exports no `state`")?;
         let budget = self.plugin.limits.setup();
         let (acceptance,) =
@@ -178,13 +114,80 @@ impl Instance {
         acceptance.map_err(|reason| running.refusal(refused, &reason))
     }
 
-    fn lock(&self) -> MutexGuard<'_, Running> {
+    fn lock(&self) -> MutexGuard<'_, State> {
         // After a panic in an import, wasmtime itself refuses to enter the guest again.
         self.running.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Running {
+impl Running for ComponentInstance {
+    fn policy(&self) -> Result<Box<dyn Policy>> {
+        roles::policy(self)
+    }
+
+    fn predictor(&self) -> Result<Box<dyn Predictor>> {
+        roles::predictor(self)
+    }
+
+    fn rerouter(&self) -> Result<Box<dyn Rerouter>> {
+        roles::rerouter(self)
+    }
+
+    fn chunker(&self) -> Result<Box<dyn Chunker>> {
+        roles::chunker(self)
+    }
+
+    fn usage(&self) -> Usage {
+        self.lock().guest.usage()
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.lock().guest.host().memory.used()
+    }
+
+    fn set_memory_limit(&self, bytes: usize) {
+        self.lock().guest.host().memory.limit = bytes;
+    }
+
+    fn fit(&self, dataset: &dyn Dataset) -> Result<String> {
+        let run = || {
+            let fit =
+                self.exports.fit.context("cannot be fitted: it does not export `training`")?;
+            let (limits, mut running) = (&self.plugin.limits, self.ready()?);
+            running.guest.host().memory.limit = limits.fit_memory_bytes;
+            let views = Views { dataset: Some(dataset), ..Views::NONE };
+            match running.guest.call(limits.fit(), &views, |store| fit.call(store, ()))? {
+                (Ok(report),) => Ok(printable(&report)),
+                (Err(reason),) => Err(running.refusal("could not be fitted", &reason)),
+            }
+        };
+        run().with_context(|| self.plugin.about.error_context())
+    }
+
+    fn save(&self) -> Result<Vec<u8>> {
+        let run = || {
+            let state = self.exports.state.context("has nothing to save: it exports no `state`")?;
+            let budget = self.plugin.limits.save();
+            self.ready()?.guest.call(budget, &Views::NONE, |store| state.save.call(store, ()))
+        };
+        run().map(|(saved,)| saved).with_context(|| self.plugin.about.error_context())
+    }
+
+    fn load(&self, saved: &[u8]) -> Result<()> {
+        let run = || self.load_state(&mut *self.ready()?, saved, "refused the saved state");
+        run().with_context(|| self.plugin.about.error_context())
+    }
+
+    fn write_fitted(&self, path: &Path, any_model: bool) -> Result<()> {
+        let state = self.save()?;
+        let model = self.lock().guest.host().model.map(Model);
+        let header = Header { parameters: self.plugin.about.parameters.clone(), model, any_model };
+        let bytes = fitted::embed(&self.plugin.bytes, &header, &state);
+        titan_files::write(path, &bytes.with_context(|| titan_files::cannot_write(path))?)
+    }
+}
+
+impl State {
     fn refusal(&mut self, what: &str, reason: &str) -> anyhow::Error {
         self.refuse(format!("{what}: {}", printable(reason)))
     }
@@ -194,8 +197,8 @@ impl Running {
     }
 }
 
-impl fmt::Debug for Instance {
+impl fmt::Debug for ComponentInstance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Instance").field(&self.plugin.source).finish()
+        f.debug_tuple("Instance").field(&self.plugin.about.source).finish()
     }
 }

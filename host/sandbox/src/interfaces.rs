@@ -24,6 +24,13 @@ impl Interfaces {
         Self { imports: safe(imports), exports: safe(exports) }
     }
 
+    /// A native plugin can pull anything.
+    pub(crate) fn of_native(extras: &[String]) -> Self {
+        let imports = ["host", "routing", "cache", "chunking", "dataset"].map(export_name).into();
+        let exports = extras.iter().map(String::as_str).chain(["plugin"]).map(export_name);
+        Self { imports, exports: exports.collect() }
+    }
+
     /// Whether it exports one of the contract's interfaces, such as `state`.
     pub fn exports(&self, interface: &str) -> bool {
         self.version_of(interface).is_some()

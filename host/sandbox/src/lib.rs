@@ -4,6 +4,7 @@
 //! memory, and hands out its roles as the traits of `titan_hooks`. `wit/` is the contract, and
 //! `docs/sandbox.md` lists the limits.
 
+mod about;
 mod binary;
 #[allow(unsafe_code)]
 mod bulk;
@@ -23,9 +24,11 @@ mod limits;
 mod loaded;
 mod log;
 mod manifest;
+pub mod native;
 mod parameters;
 mod plugin;
 mod roles;
+mod running;
 mod sandbox;
 mod spec;
 mod text;
@@ -37,14 +40,15 @@ mod violation;
 mod wasi;
 mod wire;
 
+pub use about::InPlugin;
 pub use bundled::{Bundled, bundled};
 pub use dataset::Dataset;
-pub use instance::Instance;
 pub use interfaces::Interfaces;
 pub use limits::Limits;
 pub use manifest::{Manifest, Parameter};
-pub use parameters::{Parameters, Value};
+pub use parameters::{Parameters, Value, reroutes_prompts};
 pub use plugin::Plugin;
+pub use running::{Instance, Running};
 pub use sandbox::{Sandbox, check_sections};
 pub use spec::Spec;
 pub use titan_hooks::Signal;

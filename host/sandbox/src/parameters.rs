@@ -57,6 +57,11 @@ impl fmt::Display for Value {
     }
 }
 
+/// Whether the user lets a rerouter with these parameters change prompts.
+pub fn reroutes_prompts(parameters: &Parameters) -> bool {
+    parameters.get("prompts") == Some(&Value::Boolean(true))
+}
+
 /// Overrides parameters with those that a fitted file carries.
 pub(crate) fn apply_fitted(parameters: &mut Parameters, fitted: &Parameters) -> Result<()> {
     for (name, new) in fitted {

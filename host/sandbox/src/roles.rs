@@ -8,33 +8,29 @@ use titan_hooks::{
 
 use crate::bulk::Bulk;
 use crate::exports::{ChunkerFuncs, PolicyFuncs, PredictorFuncs, RerouterFuncs};
+use crate::instance::ComponentInstance;
 use crate::views::Views;
-use crate::{Instance, Value, wire};
+use crate::{reroutes_prompts, wire};
 
-/// The boolean parameter by which a user lets a rerouter change prompts.
-const PROMPTS: &str = "prompts";
+pub fn policy(instance: &ComponentInstance) -> Result<Box<dyn Policy>> {
+    let funcs = instance.take_role(Role::Policy, instance.exports.policy)?;
+    Ok(Box::new(WasmPolicy::new(instance.clone(), funcs)))
+}
 
-impl Instance {
-    pub fn policy(&self) -> Result<Box<dyn Policy>> {
-        let funcs = self.take_role(Role::Policy, self.exports.policy)?;
-        Ok(Box::new(WasmPolicy::new(self.clone(), funcs)))
-    }
+pub fn predictor(instance: &ComponentInstance) -> Result<Box<dyn Predictor>> {
+    let funcs = instance.take_role(Role::Predictor, instance.exports.predictor)?;
+    Ok(Box::new(WasmPredictor::new(instance.clone(), funcs)))
+}
 
-    pub fn predictor(&self) -> Result<Box<dyn Predictor>> {
-        let funcs = self.take_role(Role::Predictor, self.exports.predictor)?;
-        Ok(Box::new(WasmPredictor::new(self.clone(), funcs)))
-    }
+pub fn rerouter(instance: &ComponentInstance) -> Result<Box<dyn Rerouter>> {
+    let funcs = instance.take_role(Role::Rerouter, instance.exports.rerouter)?;
+    let reroutes_prompts = reroutes_prompts(&instance.plugin.about.parameters);
+    Ok(Box::new(WasmRerouter { instance: instance.clone(), funcs, reroutes_prompts }))
+}
 
-    pub fn rerouter(&self) -> Result<Box<dyn Rerouter>> {
-        let funcs = self.take_role(Role::Rerouter, self.exports.rerouter)?;
-        let reroutes_prompts = self.plugin.parameters.get(PROMPTS) == Some(&Value::Boolean(true));
-        Ok(Box::new(WasmRerouter { instance: self.clone(), funcs, reroutes_prompts }))
-    }
-
-    pub fn chunker(&self) -> Result<Box<dyn Chunker>> {
-        let funcs = self.take_role(Role::Chunker, self.exports.chunker)?;
-        Ok(Box::new(WasmChunker::new(self.clone(), funcs)))
-    }
+pub fn chunker(instance: &ComponentInstance) -> Result<Box<dyn Chunker>> {
+    let funcs = instance.take_role(Role::Chunker, instance.exports.chunker)?;
+    Ok(Box::new(WasmChunker::new(instance.clone(), funcs)))
 }
 
 /// Converts `items` into a buffer that is kept between calls.
@@ -45,21 +41,21 @@ fn convert<'a, T: Copy, U>(items: &[T], buffer: &'a mut Vec<U>, into: impl Fn(T)
 }
 
 struct WasmPolicy {
-    instance: Instance,
+    instance: ComponentInstance,
     funcs: PolicyFuncs,
     events: Vec<Bulk<wire::Event>>,
     arrivals: Vec<Bulk<wire::Arrival>>,
 }
 
 impl WasmPolicy {
-    fn new(instance: Instance, funcs: PolicyFuncs) -> Self {
+    fn new(instance: ComponentInstance, funcs: PolicyFuncs) -> Self {
         Self { instance, funcs, events: Vec::new(), arrivals: Vec::new() }
     }
 }
 
 impl Policy for WasmPolicy {
     fn name(&self) -> &str {
-        &self.instance.plugin.label
+        &self.instance.plugin.about.label
     }
 
     fn init(&mut self, CacheShape { pools, capacity, model }: CacheShape) -> Result<()> {
@@ -93,19 +89,19 @@ impl Policy for WasmPolicy {
 }
 
 struct WasmPredictor {
-    instance: Instance,
+    instance: ComponentInstance,
     funcs: PredictorFuncs,
 }
 
 impl WasmPredictor {
-    fn new(instance: Instance, funcs: PredictorFuncs) -> Self {
+    fn new(instance: ComponentInstance, funcs: PredictorFuncs) -> Self {
         Self { instance, funcs }
     }
 }
 
 impl Predictor for WasmPredictor {
     fn name(&self) -> &str {
-        &self.instance.plugin.label
+        &self.instance.plugin.about.label
     }
 
     fn init(&mut self, model: ModelShape, guesses_per_layer: u32) -> Result<()> {
@@ -162,14 +158,14 @@ impl Predictor for WasmPredictor {
 }
 
 struct WasmRerouter {
-    instance: Instance,
+    instance: ComponentInstance,
     funcs: RerouterFuncs,
     reroutes_prompts: bool,
 }
 
 impl Rerouter for WasmRerouter {
     fn name(&self) -> &str {
-        &self.instance.plugin.label
+        &self.instance.plugin.about.label
     }
 
     fn reroutes_prompts(&self) -> bool {
@@ -200,20 +196,20 @@ impl Rerouter for WasmRerouter {
 }
 
 struct WasmChunker {
-    instance: Instance,
+    instance: ComponentInstance,
     funcs: ChunkerFuncs,
     positions: Vec<wire::Position>,
 }
 
 impl WasmChunker {
-    fn new(instance: Instance, funcs: ChunkerFuncs) -> Self {
+    fn new(instance: ComponentInstance, funcs: ChunkerFuncs) -> Self {
         Self { instance, funcs, positions: Vec::new() }
     }
 }
 
 impl Chunker for WasmChunker {
     fn name(&self) -> &str {
-        &self.instance.plugin.label
+        &self.instance.plugin.about.label
     }
 
     fn init(&mut self, shape: StageShape) -> Result<()> {

@@ -1,5 +1,6 @@
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -7,6 +8,7 @@ use sha2::{Digest, Sha256};
 use wasmtime::component::Component;
 use wasmtime::{Config, Engine, OperatorCost, WasmFeatures};
 
+use crate::about::{About, InPlugin};
 use crate::compiled::CompiledCache;
 use crate::fitted::Fitted;
 use crate::guest::Guest;
@@ -14,7 +16,7 @@ use crate::loaded::{Loaded, initial_memory};
 use crate::log::LogSink;
 use crate::spec::Source;
 use crate::text::{byte_size, printable};
-use crate::{Interfaces, Limits, Plugin, Spec, binary, imports, interfaces, parameters};
+use crate::{Interfaces, Limits, Plugin, Spec, binary, imports, interfaces, native, parameters};
 
 /// A component gets one compiler thread for each this many bytes, up to one a core.
 const BYTES_PER_COMPILER_THREAD: usize = 256 << 10;
@@ -62,7 +64,8 @@ impl Sandbox {
 
     /// Reads, compiles and describes a plugin, and settles its parameters.
     pub fn load(&self, spec: &Spec) -> Result<Plugin> {
-        self.prepare(spec).map(Plugin::new).with_context(|| format!("plugin `{}`", spec.name()))
+        let loaded = native::load(spec).unwrap_or_else(|| self.prepare(spec).map(Plugin::new));
+        loaded.with_context(|| InPlugin(spec.name()))
     }
 
     fn prepare(&self, spec: &Spec) -> Result<Loaded> {
@@ -93,20 +96,22 @@ impl Sandbox {
         parameters::apply(&mut parameters, preset)?;
         parameters::apply(&mut parameters, &spec.settings())?;
 
-        let (source, roles) = (spec.name(), exports.roles());
-        Ok(Loaded {
-            source,
+        let about = About {
+            source: spec.name(),
             full_label: spec.full_label(&label, &parameters),
             label,
-            file_bytes: bytes.len(),
-            bytes: if exports.state.is_some() { bytes } else { Default::default() },
             sha256,
-            linked,
-            log_sink,
             interfaces,
             manifest,
-            roles,
+            roles: exports.roles(),
             parameters,
+        };
+        Ok(Loaded {
+            about: Arc::new(about),
+            file_bytes: bytes.len(),
+            bytes: if exports.state.is_some() { bytes } else { Default::default() },
+            linked,
+            log_sink,
             fitted,
             limits,
         })

@@ -52,3 +52,12 @@ pub fn with<R>(read: impl FnOnce(&Views<'_>) -> R) -> R {
         None => read(&Views::NONE),
     }
 }
+
+/// What `view` appends; empty outside the calls that have that view.
+pub fn filled<V, T>(view: Option<V>, fill: impl FnOnce(V, &mut Vec<T>)) -> Vec<T> {
+    let mut items = Vec::new();
+    if let Some(view) = view {
+        fill(view, &mut items);
+    }
+    items
+}

@@ -3,13 +3,13 @@
 //! The child gives all of its memory back, and whatever it runs out of, it is the one that ends,
 //! and not a server or a chat that has its model loaded.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, ExitCode, ExitStatus, Stdio};
+use std::process::{Child, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use anyhow::{Context, Result, anyhow, bail};
 
@@ -34,22 +34,22 @@ pub struct Job {
 }
 
 /// Does a job, if this process was started for one.
-pub fn serve_if_asked() -> Option<ExitCode> {
-    let [_, command, argument] = Vec::from_iter(env::args_os()).try_into().ok()?;
+pub fn serve_if_asked(arguments: &[OsString]) -> Option<u8> {
+    let [_, command, argument] = arguments else { return None };
     let job = JOBS.into_iter().find(|job| command == job.command)?;
-    let (code, output) = match job.serve(&argument) {
-        Ok(output) => (ExitCode::SUCCESS, output),
-        Err(error) => (FAILED.into(), format!("{error:#}")),
+    let (code, output) = match job.serve(argument) {
+        Ok(output) => (0, output),
+        Err(error) => (FAILED, format!("{error:#}")),
     };
     let mut stdout = io::stdout();
     let sent = stdout.write_all(output.as_bytes()).and_then(|()| stdout.flush());
-    Some(sent.map_or(ExitCode::FAILURE, |()| code))
+    Some(sent.map_or(1, |()| code))
 }
 
 impl Job {
     /// What [`Self::work`] gives in a child.
     pub fn run(&self, argument: &OsStr, input: &[u8]) -> Result<String> {
-        let mut child = super::this_program()?
+        let mut child = super::program(super::Purpose::Job)?
             .args([self.command.as_ref(), argument])
             // Ctrl-C in a chat is meant for the answer.
             .process_group(0)
@@ -100,7 +100,7 @@ impl Job {
 
 /// Ctrl-C ends the wait, unless it is in the background.
 fn wait(mut child: Child) -> Result<(ExitStatus, String)> {
-    let in_foreground = thread::current().name() == Some("main");
+    let in_foreground = interrupt::is_foreground();
     let (sender, receiver) = mpsc::channel();
     thread::Builder::new().spawn(move || {
         let output = child.stdout.take().map_or(Ok(String::new()), io::read_to_string);

@@ -99,7 +99,7 @@ fn flags(name: &str, arg: &Arg, value: &Value) -> Result<Vec<OsString>> {
 }
 
 /// Clap's message on one line, without its usage and hints.
-fn one_line(error: &clap::Error) -> String {
+pub fn one_line(error: &clap::Error) -> String {
     let message = error.to_string();
     let lines: Vec<_> =
         message.lines().take_while(|line| !line.is_empty()).map(str::trim).collect();

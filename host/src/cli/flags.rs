@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
-use clap::{Arg, Args, Command, FromArgMatches, ValueEnum};
+use clap::{Arg, Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 use titan::internal::{MAX_COUNT, MAX_THREADS, OptionsExt};
 use titan::{DEFAULT_MODEL, GenerationOptions, Options};
@@ -196,8 +196,7 @@ pub fn narrowed(help: &'static str) -> impl FnOnce(Arg) -> Arg {
 
 impl Default for ModelFlags {
     fn default() -> Self {
-        let matches = Self::augment_args(Command::new("")).get_matches_from([""]);
-        Self::from_arg_matches(&matches).expect("no flag is required")
+        super::parse_flags::<Self>([""; 0]).expect("no flag is required")
     }
 }
 
@@ -284,6 +283,20 @@ impl GenerationFlags {
         options.top_p = self.top_p;
         options.seed = Some(self.seed);
         options
+    }
+}
+
+#[derive(Args)]
+pub struct BaselineFlag {
+    /// The plugin that the others of its role are compared with, as the tables label it; repeat it
+    /// for each role [default: lru, none and exact, where those are among them]
+    #[arg(long, value_name = "LABEL")]
+    baseline: Vec<String>,
+}
+
+impl BaselineFlag {
+    pub fn options(&self) -> titan_report::Options {
+        titan_report::Options { baselines: self.baseline.clone(), ..Default::default() }
     }
 }
 

@@ -8,16 +8,18 @@ mod paths;
 pub mod seconds;
 pub mod size;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{ArgAction, Args, Parser};
+use clap::{ArgAction, Args, Command, Parser};
 
 pub use answer::AnswerFlags;
+pub use config::one_line;
 pub use flags::{
-    Backend, GenerationFlags, ModelArgument, ModelFlags, PluginFlags, PluginLimits, Pool,
-    Projections, Quantisation, SourceFlags, narrowed, up_to,
+    Backend, BaselineFlag, GenerationFlags, ModelArgument, ModelFlags, PluginFlags, PluginLimits,
+    Pool, Projections, Quantisation, SourceFlags, narrowed, up_to,
 };
 pub use titan::DEFAULT_MODEL;
 pub use titan::internal::{MAX_COUNT, MAX_THREADS};
@@ -43,12 +45,21 @@ pub struct GeneralFlags {
     pub rank_timeout: Duration,
 }
 
-/// Exits with status 2 on a usage error.
-pub fn parse<Cli: Parser>() -> Result<Cli> {
+/// A usage error is a [`clap::Error`].
+pub fn parse<Cli: Parser>(arguments: Vec<OsString>) -> Result<Cli> {
+    crate::jsonl::set_command_line(&arguments);
     let mut root = Cli::command();
-    let arguments = order::command_first(&root, std::env::args_os());
+    let arguments = order::command_first(&root, arguments.into_iter());
     let arguments = config::expand(&root, arguments)?;
-    let matches = root.try_get_matches_from_mut(arguments).unwrap_or_else(|error| error.exit());
+    let matches = root.try_get_matches_from_mut(arguments)?;
     paths::protect_inputs(&root, &matches)?;
-    Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.format(&mut root).exit()))
+    Ok(Cli::from_arg_matches(&matches).map_err(|error| error.format(&mut root))?)
+}
+
+/// One group of flags, from words that hold nothing else.
+pub fn parse_flags<Flags: Args>(
+    words: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+) -> Result<Flags> {
+    let command = Flags::augment_args(Command::new("titan-host").no_binary_name(true));
+    Ok(Flags::from_arg_matches(&command.try_get_matches_from(words)?)?)
 }

@@ -15,7 +15,7 @@ pub struct Flags {
 }
 
 pub fn execute(flags: &Flags, root: &Command) -> Result<()> {
-    let name = env!("CARGO_BIN_NAME");
+    let name = env!("CARGO_PKG_NAME");
     // `run` may be left out, so its flags are offered without it too.
     let run = root.find_subcommand("run").into_iter().flat_map(Command::get_arguments);
     let mut offered = Command::new(name)

@@ -99,10 +99,7 @@ fn fit(
     let seconds = start.elapsed().as_secs_f64();
     interrupt::check()?;
     traces::check_unchanged(traces)?;
-    match flags.any_model {
-        false => instance.write_fitted(&flags.out)?,
-        true => instance.write_fitted_for_any_model(&flags.out)?,
-    }
+    instance.write_fitted(&flags.out, flags.any_model)?;
     let bytes = flags.out.metadata()?.len();
 
     match flags.json {

@@ -6,6 +6,7 @@ pub mod chunk;
 pub mod completions;
 pub mod fit;
 pub mod inspect;
+pub mod leaderboard;
 pub mod models;
 pub mod pack;
 pub mod play;
@@ -63,6 +64,8 @@ pub enum Command {
     Bench(bench::Flags),
     /// Replay routing traces through the cache, with any plugins and a model of the disk
     Simulate(simulate::Flags),
+    /// Rank the bundled plugins and your own on a fixed suite
+    Leaderboard(leaderboard::Flags),
     /// Replay requests through a simulated server, whose KV blocks any policy evicts
     Replay(replay::Flags),
     /// Time a model's steps on this machine, for `replay`
@@ -105,6 +108,7 @@ pub fn dispatch(command: Command) -> Result<()> {
         Command::Fit(flags) => fit::execute(&flags),
         Command::Bench(flags) => bench::execute(&flags),
         Command::Simulate(flags) => simulate::execute(&flags),
+        Command::Leaderboard(flags) => leaderboard::execute(&flags),
         Command::Replay(flags) => replay::execute(&flags),
         Command::Profile(flags) => profile::execute(&flags),
         Command::Play(flags) => play::execute(&flags),

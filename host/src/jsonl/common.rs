@@ -1,8 +1,12 @@
 //! The parts that all records share.
 
+use std::ffi::OsString;
+use std::sync::{Mutex, PoisonError};
+
 use serde_json::{Map, Value, json};
 use titan::internal::system;
 use titan_cache::PrefetchStats;
+use titan_sandbox::Plugin;
 
 pub const VERSION: u32 = 1;
 
@@ -45,6 +49,17 @@ pub fn environment() -> Value {
     })
 }
 
+/// A plugin's entry in the `plugins` of a simulation's record.
+pub fn plugin(name: &str, plugin: &Plugin) -> Value {
+    let own = json!({"name": name, "parameters": plugin.parameters(), "sha256": plugin.sha256()});
+    merge([own, sandboxed(plugin.is_sandboxed())]).into()
+}
+
+/// Only a plugin without a sandbox gets the field.
+pub(super) fn sandboxed(is_sandboxed: bool) -> Value {
+    if is_sandboxed { Value::Null } else { json!({"sandboxed": false}) }
+}
+
 pub fn prefetch(guesses: PrefetchStats) -> Value {
     json!({
         "guessed": guesses.guessed,
@@ -59,7 +74,14 @@ pub fn prefetch(guesses: PrefetchStats) -> Value {
     })
 }
 
+static COMMAND_LINE: Mutex<String> = Mutex::new(String::new());
+
 fn command_line() -> String {
+    COMMAND_LINE.lock().unwrap_or_else(PoisonError::into_inner).clone()
+}
+
+/// Sets what records say that they were made by.
+pub fn set_command_line(arguments: &[OsString]) {
     let quoted = |word: &str| {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,+@%".contains(c);
         match !word.is_empty() && word.chars().all(is_plain) {
@@ -67,7 +89,8 @@ fn command_line() -> String {
             false => format!("'{}'", word.replace('\'', r"'\''")),
         }
     };
-    std::env::args_os().map(|word| quoted(&word.to_string_lossy())).collect::<Vec<_>>().join(" ")
+    let words: Vec<_> = arguments.iter().map(|word| quoted(&word.to_string_lossy())).collect();
+    *COMMAND_LINE.lock().unwrap_or_else(PoisonError::into_inner) = words.join(" ");
 }
 
 /// 0.7 rather than 0.699999988.

@@ -6,7 +6,9 @@ mod model;
 mod ranks;
 mod score;
 
-pub use common::{Record, VERSION, as_typed, environment, header, merge, prefetch};
+pub use common::{
+    Record, VERSION, as_typed, environment, header, merge, plugin, prefetch, set_command_line,
+};
 pub use generation::generation;
 pub use model::{build, chunks, plugins, setup, stage};
 pub use score::score;

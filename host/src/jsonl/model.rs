@@ -6,7 +6,7 @@ use titan::internal::{
 };
 use titan::{Chunks, Fault, PluginStats, Stage, Stats};
 
-use super::common::{Record, header, merge, prefetch};
+use super::common::{Record, header, merge, prefetch, sandboxed};
 use super::ranks;
 use crate::summary::bytes_per_chunk;
 
@@ -142,7 +142,8 @@ pub fn plugins(plugins: &[PluginStats]) -> Value {
             "fuel": plugin.fuel(),
             "time_s": plugin.time().as_secs_f64(),
         });
-        merge([own].into_iter().chain(identity.stage.map(|stage| json!({ "stage": stage }))))
+        let stage = identity.stage.map(|stage| json!({ "stage": stage }));
+        merge([own, sandboxed(identity.is_sandboxed)].into_iter().chain(stage))
     };
     plugins.iter().map(fields).collect()
 }

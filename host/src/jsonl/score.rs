@@ -1,7 +1,7 @@
 //! The record of one scored passage.
 
 use serde_json::{Value, json};
-use titan::internal::HasStatus;
+use titan::internal::{HasStatus, ScoreExt};
 use titan::{Quality, Score};
 
 use super::common::Record;
@@ -9,12 +9,14 @@ use super::model;
 
 pub fn score(score: &Score, stepwise: bool) -> Record {
     let (status, cost) = (score.status(), &score.cost);
+    let (tokens, nll): (Vec<usize>, Vec<f64>) = score.windows().iter().copied().unzip();
     let fields = json!({
         "stepwise": stepwise || status.rerouter().is_some(),
         "positions": cost.tokens,
         "scored_tokens": score.scored_tokens,
         "scored_bytes": score.scored_bytes,
         "nll": score.nll,
+        "by_sequence": {"tokens": tokens, "nll": nll},
         "perplexity": score.perplexity(),
         "bits_per_byte": score.bits_per_byte(),
         "lookahead": score.chunks.as_ref().is_some_and(|chunks| chunks.used_lookahead),

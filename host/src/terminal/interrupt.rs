@@ -1,5 +1,6 @@
 //! Ctrl-C. The first asks the work in hand to stop; a second, before it has, ends the process.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, ensure};
@@ -8,6 +9,24 @@ use anyhow::{Context, Result, ensure};
 pub const EXIT_CODE: u8 = 130;
 
 static PENDING: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    static IS_FOREGROUND: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Marks this thread as the one that runs the command, whose waits Ctrl-C ends.
+pub fn claim_foreground() {
+    IS_FOREGROUND.set(true);
+}
+
+pub fn is_foreground() -> bool {
+    IS_FOREGROUND.get()
+}
+
+/// Does what Ctrl-C does.
+pub fn raise() {
+    PENDING.store(true, Relaxed);
+}
 
 pub fn listen() -> Result<()> {
     let handler = || {

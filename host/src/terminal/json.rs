@@ -9,6 +9,10 @@ use serde_json::ser::Formatter;
 
 /// Writes one record as it is serialised, so that a long one is never held whole.
 pub fn print_json(record: &impl Serialize) -> Result<()> {
+    if let Some(listener) = super::listener::get() {
+        listener.record(serde_json::to_string(record)?);
+        return Ok(());
+    }
     super::write_stdout(|stdout| {
         let mut buffered = BufWriter::new(stdout);
         record.serialize(&mut Serializer::with_formatter(&mut buffered, NoControls))?;

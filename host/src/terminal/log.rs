@@ -11,13 +11,14 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, format};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-use super::{escape, is_follower, line_break, rank_prefix};
+use super::{escape, is_follower, line_break, listener, rank_prefix};
 
 /// The target of what plugins log and print. Their authors should not need `-v` to see it.
 const PLUGIN: &str = "plugin";
 
 static LEVEL: OnceLock<LevelFilter> = OnceLock::new();
 
+/// Only the first call counts.
 pub fn start(verbosity: u8, quiet: bool) {
     let level = match verbosity {
         _ if quiet => LevelFilter::OFF,
@@ -26,7 +27,9 @@ pub fn start(verbosity: u8, quiet: bool) {
         2 => LevelFilter::DEBUG,
         _ => LevelFilter::TRACE,
     };
-    LEVEL.get_or_init(|| level);
+    if LEVEL.set(level).is_err() {
+        return;
+    }
     let plugin_level = if quiet { level } else { level.max(LevelFilter::INFO) };
     let notice_level = if is_follower() { LevelFilter::OFF } else { plugin_level };
     let targets = [(PLUGIN, plugin_level), (NOTICE, notice_level)];
@@ -67,6 +70,10 @@ where
         };
         let mut message = String::new();
         context.format_fields(format::Writer::new(&mut message), event)?;
+        if let Some(listener) = listener::get() {
+            listener.message(*event.metadata().level(), escape(&message));
+            return Ok(());
+        }
         writeln!(writer, "{}{level}{}{}", line_break(), rank_prefix(), escape(&message))
     }
 }

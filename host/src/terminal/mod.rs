@@ -4,20 +4,21 @@ pub mod editor;
 pub mod input;
 pub mod interrupt;
 mod json;
+pub mod listener;
 pub mod log;
 mod progress;
 mod type_ahead;
 
 use std::io::{self, IsTerminal, Write};
-use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
 use clap::ColorChoice;
+use tracing::Level;
 use tracing::level_filters::LevelFilter;
 
 pub use json::print_json;
-pub use progress::{Progress, count_bar};
+pub use progress::{Progress, count_bar, latest_bar};
 
 /// Whether stdout or an aside, which may share a screen, has left a line unfinished.
 static MID_LINE: AtomicBool = AtomicBool::new(false);
@@ -41,6 +42,9 @@ pub fn print(text: &str) -> Result<()> {
 
 /// As [`print`], for text whose only control sequences are our own.
 pub fn print_styled(text: &str) -> Result<()> {
+    if listener::get().is_some() {
+        return Ok(());
+    }
     write_stdout(|stdout| stdout.write_all(text.as_bytes()))?;
     if !text.is_empty() {
         MID_LINE.store(!text.ends_with('\n'), Relaxed);
@@ -92,7 +96,10 @@ pub fn report(error: &anyhow::Error) {
 
 /// Writes a line to stderr, even with `--quiet`. If that fails, there is nowhere to report it.
 pub fn tell(line: &str) {
-    let _ = writeln!(io::stderr(), "{}{}", line_break(), escape(line));
+    match listener::get() {
+        Some(listener) => listener.message(Level::INFO, escape(line)),
+        None => _ = writeln!(io::stderr(), "{}{}", line_break(), escape(line)),
+    }
 }
 
 /// What a message needs in front of it to start a line of its own.
@@ -138,15 +145,15 @@ fn escape(text: &str) -> String {
     escaped
 }
 
-/// Reports how the command ended.
-pub fn exit_code(outcome: Result<()>) -> ExitCode {
+/// Reports how the command ended, and gives its exit status.
+pub fn exit_code(outcome: Result<()>) -> u8 {
     match outcome {
-        _ if interrupt::is_pending() => ExitCode::from(interrupt::EXIT_CODE),
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<ClosedPipe>() => ExitCode::SUCCESS,
+        _ if interrupt::is_pending() => interrupt::EXIT_CODE,
+        Ok(()) => 0,
+        Err(error) if error.is::<ClosedPipe>() => 0,
         Err(error) => {
             report(&error);
-            ExitCode::FAILURE
+            1
         }
     }
 }

@@ -1,15 +1,20 @@
 //! Progress on stderr: a bar on a terminal, else one plain line.
 
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use indicatif::{DecimalBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{
+    DecimalBytes, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle, WeakProgressBar,
+};
 use titan::{Task, Unit};
 
-use super::{escape, interrupt, is_quiet, note};
+use super::{escape, interrupt, is_quiet, listener, note};
 
 const BYTES: &str =
     "{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
 const WAITING: &str = "{msg} {spinner} {elapsed}";
+
+static BARS: Mutex<Vec<WeakProgressBar>> = Mutex::new(Vec::new());
 
 /// Shows the library's long tasks, and cancels them on Ctrl-C.
 #[derive(Default)]
@@ -57,8 +62,21 @@ pub fn count_bar(label: &str, total: usize, unit: &str) -> ProgressBar {
     bar(label, total as u64, &format!("{{msg}} {{wide_bar}} {{pos}}/{{len}} {unit}, {{eta}} left"))
 }
 
+/// The label, position and total of the newest bar that is still in use.
+pub fn latest_bar() -> Option<(String, u64, u64)> {
+    let bars = BARS.lock().unwrap_or_else(PoisonError::into_inner);
+    let bar = bars.iter().rev().find_map(WeakProgressBar::upgrade)?;
+    Some((bar.message(), bar.position(), bar.length().unwrap_or(0)))
+}
+
 fn bar(label: &str, total: u64, template: &str) -> ProgressBar {
-    let bar = if is_quiet() { ProgressBar::hidden() } else { ProgressBar::new(total) };
+    let bar = ProgressBar::new(total);
+    if is_quiet() || listener::get().is_some() {
+        bar.set_draw_target(ProgressDrawTarget::hidden());
+    }
+    let mut bars = BARS.lock().unwrap_or_else(PoisonError::into_inner);
+    bars.retain(|bar| bar.upgrade().is_some());
+    bars.push(bar.downgrade());
     let style =
         ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     bar.with_style(style).with_message(escape(label)).with_finish(ProgressFinish::AndClear)

@@ -50,6 +50,7 @@ mod released;
 mod replay;
 mod replay_input;
 mod report;
+mod research;
 mod run;
 mod score;
 mod screen;

@@ -10,13 +10,14 @@ const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures")
 const MODEL: &str = "tiny/config.json tiny/model.safetensors tiny/tokenizer.json";
 
 /// A command, its flags up to the output's own, and the files that those read.
-const CASES: [(&str, &str, &str); 18] = [
+const CASES: [(&str, &str, &str); 19] = [
     ("score", "--model tiny --text text --plugin p.wasm:a=1 --logits", "MODEL text p.wasm"),
     ("score", "--model tiny --texts text --logits", "text"),
     ("score", "--model m.gguf --ids 1,2 --config flags.toml --logits", "m.gguf flags.toml"),
     ("score", "--model org/tiny:Q4 --ids 1,2 --logits", "hub/models--org--tiny/blobs/q4"),
     ("chunk", "text --model tiny --plugin p.wasm --html", "MODEL text p.wasm"),
     ("record", "--model tiny --prompts text --plugin p.wasm --out", "MODEL text p.wasm"),
+    ("record", "--model tiny --text text --out", "text"),
     ("fit", "--plugin p.wasm --trace text trace --out", "p.wasm text trace"),
     ("fit", "--plugin entropy --text text --out", "text"),
     ("bench", "--model a=tiny --prompts text --plugin p.wasm --out", "MODEL text p.wasm"),

@@ -49,7 +49,13 @@ impl Source {
         (options.memory, options.shard) = (memory, shard);
 
         let all_fit = MemoryBudget::new(&held, &*backend, &options)?.all_fit(&*backend);
-        if self.has_experts() {
+        if let Some(shape) = held.expert_shape() {
+            if let Some(policy) = self.plugins.named_default_policy(shape)
+                && self.options.pool.is_none()
+                && !all_fit
+            {
+                crate::plugins::warn_of_changed_pool(policy);
+            }
             self.options.pool = Some(self.pool(all_fit));
             options.pooling = self.pooling(all_fit);
         }

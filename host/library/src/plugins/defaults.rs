@@ -16,6 +16,14 @@ pub const DEFAULT_PREDICTOR: &str = "lookahead";
 pub const DEFAULT_REROUTER: RerouterByScoring =
     RerouterByScoring { softmax: "thrift", sigmoid: "cache-prior" };
 
+/// For a user who named the default policy and no pool, and might expect the default run.
+pub fn warn_of_changed_pool(policy: &str) {
+    tracing::warn!(
+        "naming `{policy}` gives each layer its own pool, while as the default it has one for all; \
+         choose with --pool"
+    );
+}
+
 /// A choice of policy by the number of experts in a layer.
 pub struct PolicyBySize {
     /// The policy for up to `limit` of them.

@@ -26,7 +26,8 @@ impl Plugins {
             }
             _ => limits.memory_bytes,
         };
-        for running in self.running.iter_mut().filter(|it| it.origin != Origin::File) {
+        let is_bundled = |it: &&mut Running| it.origin != Origin::File && it.plugin.is_sandboxed();
+        for running in self.running.iter_mut().filter(is_bundled) {
             let bytes = running.memory_after_init(target, most)?;
             running.instance.set_memory_limit(most.min(bytes.saturating_add(limits.growth_bytes)));
             running.measured_bytes = bytes as u64;

@@ -16,7 +16,7 @@ use crate::options::{Compiler, Options};
 use crate::stats::{self, PluginIdentity, PluginStats};
 use crate::system::Cache;
 use defaults::DEFAULT_PREDICTOR;
-pub use defaults::{DEFAULT_POLICY, DEFAULT_REROUTER, PLAIN_POLICY};
+pub use defaults::{DEFAULT_POLICY, DEFAULT_REROUTER, PLAIN_POLICY, warn_of_changed_pool};
 use footprint::Target;
 
 /// The spec that turns prediction off.
@@ -55,6 +55,7 @@ impl Running {
             parameters: plugin.parameters().clone(),
             roles: roles.iter().copied().map(stats::Role::of).collect(),
             sha256: plugin.sha256().to_owned(),
+            is_sandboxed: plugin.is_sandboxed(),
             stage,
         });
         let (instance, signals) = (plugin.instantiate(signals)?, signals.to_vec());
@@ -254,6 +255,13 @@ fn take_roles<'a>(
 impl Plugins {
     pub fn has_default_policy(&self) -> bool {
         self.with_role(Role::Policy).is_some_and(|running| running.origin == Origin::Default)
+    }
+
+    /// The model's default policy, if the user named it as one of the plugins.
+    pub fn named_default_policy(&self, model: ModelShape) -> Option<&'static str> {
+        let (policy, default) = (self.with_role(Role::Policy)?, DEFAULT_POLICY.choose(model));
+        let is_named = policy.origin == Origin::Bundled && self.options.internal.policy.is_none();
+        (is_named && policy.plugin.label() == default).then_some(default)
     }
 
     /// With every expert in memory there is nothing to prefetch. A predictor that the caller named stays.

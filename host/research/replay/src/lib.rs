@@ -16,7 +16,7 @@ mod workload;
 pub use cost::{Batch, Extrapolation, Measurements, Profile, StepTimes, Transformer};
 pub use prompts::Prompts;
 pub use search::{Bracket, highest_load};
-pub use server::{Outcome, Served, Server, Step};
+pub use server::{MAX_REPLICAS, Outcome, Routing, Served, Server, Step};
 pub use summary::{Summary, statistics};
 pub use topology::Topology;
 pub use trace::{Generator, LoggedRequest, LoggedServer, MAX_TOKENS, Trace};

@@ -32,7 +32,7 @@ impl Summary<'_> {
             "version": VERSION,
             "kind": "replay",
             "simulated": true,
-            "source_sha256": self.trace.sha256(1.0),
+            "source_sha256": self.trace.sha256(1.0, 0),
             "profile_sha256": self.profile.sha256(),
             "window_s": window_s,
             "block_size": self.trace.block_tokens,

@@ -45,9 +45,14 @@ pub struct Arrival<'a> {
 impl Trace {
     /// Keeps the share `rho` of the conversations, among them all that a lower `rho` keeps.
     pub fn sample(&self, rho: f64) -> Workload {
+        self.sample_with_seed(rho, 0)
+    }
+
+    /// Another seed keeps other conversations.
+    pub fn sample_with_seed(&self, rho: f64, seed: u64) -> Workload {
         let (mut requests, mut keys, mut known) = (Vec::new(), Vec::new(), FxHashMap::default());
         let mut logged_keys = Vec::new();
-        for row in self.kept(rho) {
+        for row in self.kept(rho, seed) {
             let (start, mut parent) = (keys.len(), None);
             // An id may depend on its own block's tokens alone, so it is chained to its parent.
             for &id in self.full_blocks(row) {
@@ -69,14 +74,14 @@ impl Trace {
             logged: self.logged,
             logged_keys,
             rho,
-            sha256: self.sha256(rho),
+            sha256: self.sha256(rho, seed),
         }
     }
 
     /// The SHA-256 of the sample's requests, which does not depend on the file's format.
-    pub fn sha256(&self, rho: f64) -> String {
+    pub fn sha256(&self, rho: f64, seed: u64) -> String {
         let mut hash = Sha256::new_with_prefix((self.block_tokens as u64).to_le_bytes());
-        for row in self.kept(rho) {
+        for row in self.kept(rho, seed) {
             let ids = self.full_blocks(row);
             let sizes = [row.prompt, row.outputs, ids.len()].map(|size| size as u64);
             for word in [row.arrival_ms.to_bits()].iter().chain(&sizes).chain(ids) {
@@ -86,8 +91,8 @@ impl Trace {
         format!("{:x}", hash.finalize())
     }
 
-    fn kept(&self, rho: f64) -> impl Iterator<Item = &Row> {
-        self.rows.iter().filter(move |row| sample_position(row.conversation) < rho)
+    fn kept(&self, rho: f64, seed: u64) -> impl Iterator<Item = &Row> {
+        self.rows.iter().filter(move |row| sample_position(row.conversation, seed) < rho)
     }
 
     fn full_blocks(&self, row: &Row) -> &[u64] {
@@ -122,9 +127,14 @@ impl Workload {
 }
 
 /// A conversation's fixed place in [0, 1), by SplitMix64.
-fn sample_position(conversation: u64) -> f64 {
-    let mut bits = conversation.wrapping_add(0x9e37_79b9_7f4a_7c15);
+fn sample_position(conversation: u64, seed: u64) -> f64 {
+    let state = (conversation ^ mix(seed)).wrapping_add(0x9e37_79b9_7f4a_7c15);
+    (mix(state) >> 11) as f64 / (1_u64 << 53) as f64
+}
+
+/// It leaves 0 as it is.
+fn mix(mut bits: u64) -> u64 {
     bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-    ((bits ^ bits >> 31) >> 11) as f64 / (1_u64 << 53) as f64
+    bits ^ bits >> 31
 }

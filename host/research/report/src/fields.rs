@@ -25,6 +25,10 @@ impl Fields {
         Self { ends: ends.collect(), text: text.as_str().into() }
     }
 
+    pub fn object(&self) -> Map<String, Value> {
+        self.stored().map(|(name, value)| (name.to_owned(), parse(value))).collect()
+    }
+
     /// Null if it is missing.
     pub fn get(&self, name: &str) -> Value {
         self.find(name).map_or(Value::Null, parse)

@@ -5,15 +5,18 @@
 
 mod fields;
 mod figure;
+mod options;
 mod page;
 mod record;
 pub mod results;
 mod sections;
+pub mod statistics;
 mod sweep;
 mod table;
 mod text;
 mod timeline;
 
+pub use options::Options;
 pub use text::{printable, xml};
 
 use std::collections::HashSet;
@@ -26,6 +29,7 @@ use titan_files::Kind;
 use titan_system::memory::check_room;
 
 use fields::Fields;
+use figure::Theme;
 use record::Record;
 use sections::Section;
 use table::Table;
@@ -50,7 +54,7 @@ impl Format {
 }
 
 /// The tables of these records, as a terminal shows them.
-pub fn terminal(records: &[Value]) -> Result<String> {
+pub fn terminal(records: &[Value], options: &Options) -> Result<String> {
     let record = |(number, fields): (usize, &Value)| {
         let place = format!("record {number}");
         let fields = fields.as_object().with_context(|| format!("{place} is not an object"))?;
@@ -58,16 +62,24 @@ pub fn terminal(records: &[Value]) -> Result<String> {
         Ok(Record { fields: Fields::new(fields), file: None, place })
     };
     let records = (1..).zip(records).map(record).collect::<Result<Vec<_>>>()?;
-    Ok(Report { sections: sections::build(&records)? }.tables(Format::Terminal))
+    Ok(Report::new(&records, options)?.tables(Format::Terminal))
 }
 
 pub struct Report {
     sections: Vec<Section>,
+    theme: Theme,
 }
 
 impl Report {
+    fn new(records: &[Record], options: &Options) -> Result<Self> {
+        let mut sections = sections::build(records, options)?;
+        options.finish(&mut sections)?;
+        let theme = Theme::new(sections.iter().flat_map(|section| &section.figures), options.size);
+        Ok(Self { sections, theme })
+    }
+
     /// A file that is named twice counts once.
-    pub fn read(paths: &[PathBuf]) -> Result<Self> {
+    pub fn read(paths: &[PathBuf], options: &Options) -> Result<Self> {
         let mut seen = HashSet::new();
         let mut records = Vec::new();
         for path in paths {
@@ -83,16 +95,22 @@ impl Report {
                 })?;
             }
         }
-        let sections = sections::build(&records)?;
+        let report = Self::new(&records, options)?;
         let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
-        ensure!(!sections.is_empty(), "no results to report in {}", names.join(", "));
-        Ok(Self { sections })
+        ensure!(!report.sections.is_empty(), "no results to report in {}", names.join(", "));
+        Ok(report)
     }
 
     /// Every table, with a blank line between one and the next.
     pub fn tables(&self, format: Format) -> String {
         let tables = self.sections.iter().flat_map(|section| &section.tables);
         tables.map(|table| format.render(table)).collect::<Vec<_>>().join("\n")
+    }
+
+    /// Each table's name, and its rows under the headings that CSV has.
+    pub fn rows(&self) -> impl Iterator<Item = (&'static str, Vec<Value>)> {
+        let tables = self.sections.iter().flat_map(|section| &section.tables);
+        tables.map(|table| (table.name, table::json::rows(table)))
     }
 
     /// Writes every table and figure in every format, and the page. Returns the page's path.
@@ -112,10 +130,10 @@ impl Report {
                 }
             }
             for figure in &section.figures {
-                save(&figure.name, "svg", figure::svg::render(figure)?.as_bytes())?;
-                save(&figure.name, "pdf", &figure::pdf::render(figure)?)?;
+                save(&figure.name, "svg", figure::svg::render(figure, &self.theme)?.as_bytes())?;
+                save(&figure.name, "pdf", &figure::pdf::render(figure, &self.theme)?)?;
             }
         }
-        save("index", "html", page::render(&self.sections)?.as_bytes())
+        save("index", "html", page::render(&self.sections, &self.theme)?.as_bytes())
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::figure::svg;
+use crate::figure::{Theme, svg};
 use crate::sections::Section;
 use crate::table;
 use crate::text::xml;
@@ -21,12 +21,12 @@ const HEAD: &str = concat!(
     "</style>\n</head>\n<body>\n<h1>TITAN report</h1>\n",
 );
 
-pub fn render(sections: &[Section]) -> Result<String> {
+pub fn render(sections: &[Section], theme: &Theme) -> Result<String> {
     let mut html = format!("{HEAD}<nav>\n{}</nav>\n", contents(sections));
     for section in sections {
         html += &format!("<h2>{}</h2>\n<div class=\"figures\">\n", xml(section.title));
         for figure in &section.figures {
-            let (picture, caption) = (svg::render(figure)?, xml(&figure.caption));
+            let (picture, caption) = (svg::render(figure, theme)?, xml(&figure.caption));
             html += &format!("<figure>\n{picture}<figcaption>{caption}</figcaption>\n</figure>\n");
         }
         html += "</div>\n";

@@ -27,6 +27,13 @@ impl Record {
             .fold(field, |mut value, name| value.get_mut(name).map(Value::take).unwrap_or_default())
     }
 
+    /// A copy in which these fields are added or replaced.
+    pub fn with<'a>(&self, fields: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
+        let mut object = self.fields.object();
+        object.extend(fields.into_iter().map(|(name, value)| (name.to_owned(), value)));
+        Self { fields: Fields::new(&object), file: self.file.clone(), place: self.place.clone() }
+    }
+
     pub fn number(&self, path: &str) -> Option<f64> {
         self.get(path).as_f64()
     }

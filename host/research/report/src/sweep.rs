@@ -7,6 +7,12 @@ use crate::table::{Cell, Column, Show};
 
 pub type Settings = BTreeMap<String, Cell>;
 
+/// The settings that name a plugin, each with the plugin that others are usually compared with.
+pub const ROLES: [(&str, &str); 4] =
+    [("policy", "lru"), ("predictor", "none"), ("rerouter", EXACT), ("chunker", "own")];
+/// The name of routing without a rerouter.
+pub const EXACT: &str = "exact";
+
 /// A setting with a column of its own. The others share the column "configuration".
 pub struct Factor {
     pub key: &'static str,
@@ -41,6 +47,14 @@ pub struct Group<'a> {
 impl Group<'_> {
     pub fn get(&self, key: &str) -> &Cell {
         self.settings.get(key).unwrap_or(&Cell::Empty)
+    }
+
+    /// The label of the plugin in one of the [`ROLES`].
+    pub fn plugin(&self, role: &str) -> String {
+        match self.get(role) {
+            Cell::Empty if role == "rerouter" => EXACT.to_owned(),
+            cell => cell.to_string(),
+        }
     }
 
     /// The median among the records that have a value.
@@ -158,6 +172,37 @@ impl<'a> Sweep<'a> {
         move |group| phrases(&named, group)
     }
 
+    /// The labels that the groups have in one of the [`ROLES`].
+    pub fn plugins(&self, role: &str) -> BTreeSet<String> {
+        self.groups.iter().map(|group| group.plugin(role)).filter(|it| !it.is_empty()).collect()
+    }
+
+    /// The first of the [`ROLES`] in which the groups differ.
+    pub fn varied_role(&self) -> Option<&'static str> {
+        ROLES.into_iter().map(|(role, _)| role).find(|role| self.plugins(role).len() > 1)
+    }
+
+    /// What picks a group's colour in a figure, and what picks its marker. The first is the plugin
+    /// that varies, or else whatever does, or else the plugin that the figure is about.
+    pub fn traits(&self, without: &str) -> impl Fn(&Group) -> [String; 2] + use<> {
+        let role = self.varied_role();
+        let factors = self.factors_but(without).filter(|factor| Some(factor.key) != role);
+        let others: Vec<_> = factors.filter(|factor| self.values(factor.key).len() > 1).collect();
+        move |group| {
+            let rest = join(phrases(&others, group));
+            let is_chosen =
+                |(role, usual)| Some(group.plugin(role)).filter(|it| !it.is_empty() && it != usual);
+            match role {
+                Some(role) => [group.plugin(role), rest],
+                None if !rest.is_empty() => [rest, String::new()],
+                None => {
+                    let plugin = ROLES.into_iter().rev().find_map(is_chosen);
+                    [plugin.unwrap_or_else(|| group.plugin("policy")), rest]
+                }
+            }
+        }
+    }
+
     /// What the names from `namer` leave unsaid, as a sentence.
     pub fn common(&self, without: &str) -> String {
         let phrases = self.factors_but(without).filter_map(|factor| {
@@ -170,8 +215,17 @@ impl<'a> Sweep<'a> {
         }
     }
 
+    /// Notes on where the records came from: the plugins that had no sandbox, and the files.
+    pub fn sources(&self) -> impl Iterator<Item = String> + use<> {
+        let keys = self.groups.iter().flat_map(|group| group.settings.keys());
+        let native: BTreeSet<_> = keys.filter_map(|key| key.strip_suffix(".sandboxed")).collect();
+        let names = join(native.into_iter().map(str::to_owned));
+        let note = (!names.is_empty()).then(|| format!("Unsandboxed Python objects: {names}."));
+        note.into_iter().chain(self.files())
+    }
+
     /// A note that names the files, unless the records came from none.
-    pub fn sources(&self) -> Option<String> {
+    fn files(&self) -> Option<String> {
         let records = self.groups.iter().flat_map(|group| &group.records);
         let files: BTreeSet<_> = records.filter_map(|record| record.file.clone()).collect();
         (!files.is_empty()).then(|| format!("Source: {}.", join(files)))

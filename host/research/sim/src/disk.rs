@@ -6,6 +6,9 @@ use titan_cache::{Loader, Read, ReadQueue, Slot};
 
 use crate::Timing;
 
+/// The milliseconds that a rank's plugins have taken so far.
+pub type PluginClock = Box<dyn Fn() -> f64>;
+
 pub(crate) struct Disk {
     timing: Timing,
     queue: ReadQueue,
@@ -15,12 +18,30 @@ pub(crate) struct Disk {
     running: VecDeque<(f64, Slot)>,
     /// For each slot, its unfinished reads.
     pending: Vec<u32>,
+    plugin_clock: PluginClock,
+    /// How much of that is in `now`.
+    pub plugin_ms: f64,
 }
 
 impl Disk {
-    pub fn new(timing: Timing, slots: usize, eager: bool) -> Self {
-        let queue = ReadQueue::new(slots, eager);
-        Self { timing, queue, now: 0.0, running: VecDeque::new(), pending: vec![0; slots] }
+    /// What the plugins took before, to start, is not counted.
+    pub fn new(timing: Timing, slots: usize, eager: bool, plugin_clock: PluginClock) -> Self {
+        Self {
+            timing,
+            queue: ReadQueue::new(slots, eager),
+            now: 0.0,
+            running: VecDeque::new(),
+            pending: vec![0; slots],
+            plugin_ms: plugin_clock(),
+            plugin_clock,
+        }
+    }
+
+    /// Lets the time pass that plugins have taken since the last call. A read that they asked for
+    /// cannot start before that.
+    pub fn pay_for_plugins(&mut self) {
+        let paid = std::mem::replace(&mut self.plugin_ms, (self.plugin_clock)());
+        self.compute(self.plugin_ms - paid);
     }
 
     pub fn is_ready(&self, slot: Slot) -> bool {
@@ -60,6 +81,7 @@ impl Disk {
 
 impl Loader for Disk {
     fn load(&mut self, slot: Slot, _layer: usize, _expert: usize, guess: bool) {
+        self.pay_for_plugins();
         self.pending[slot] += 1;
         self.queue.push(Read { slot, key: 0, guess });
         self.start_reads();
@@ -79,6 +101,7 @@ impl Loader for Disk {
     }
 
     fn guesses_wanted(&mut self) -> usize {
+        self.pay_for_plugins();
         self.queue.guesses_wanted()
     }
 }
@@ -96,7 +119,7 @@ fn reads_overlap_as_far_as_the_loaders_and_the_transfer_time_allow() {
             read_cpu_ms: 0.0,
             loaders,
         };
-        let mut disk = Disk::new(timing, 3, false);
+        let mut disk = Disk::new(timing, 3, false, Box::new(|| 0.0));
         (0..3).for_each(|slot| disk.load(slot, 0, slot, false));
         [(); 3].map(|()| {
             disk.finish_next();

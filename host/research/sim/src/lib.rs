@@ -9,6 +9,7 @@ mod replay;
 mod timing;
 mod workload;
 
+pub use disk::PluginClock;
 pub use network::Network;
 pub use replay::{Cell, Outcome, Timeline, Totals, simulate};
 pub use timing::Timing;

@@ -5,7 +5,7 @@ use titan_cache::{ExpertCache, KnownStep, Lease, Phase};
 use titan_hooks::ModelShape;
 
 use crate::Timing;
-use crate::disk::Disk;
+use crate::disk::{Disk, PluginClock};
 
 pub(crate) struct Rank {
     pub cache: ExpertCache,
@@ -22,9 +22,15 @@ pub(crate) struct LayerCost {
 }
 
 impl Rank {
-    pub fn new(cache: ExpertCache, model: ModelShape, timing: Timing, eager: bool) -> Self {
+    pub fn new(
+        cache: ExpertCache,
+        model: ModelShape,
+        timing: Timing,
+        eager: bool,
+        clock: PluginClock,
+    ) -> Self {
         Self {
-            disk: Disk::new(timing, cache.capacity(), eager),
+            disk: Disk::new(timing, cache.capacity(), eager, clock),
             cache,
             predict_ms: timing.predict_ms,
             expert_ms: timing.layer_ms * timing.expert_share / f64::from(model.top_k),
@@ -53,12 +59,15 @@ impl Rank {
             self.cache.predict(routing, &mut self.disk)?;
         }
         let mut cost = LayerCost { experts: 0, stall_ms: 0.0 };
-        while !self.cache.batch().is_empty() {
+        loop {
+            self.disk.pay_for_plugins();
+            if self.cache.batch().is_empty() {
+                return Ok(cost);
+            }
             cost.experts += self.cache.batch().len() as u64;
             cost.stall_ms += self.compute_batch();
             self.cache.finish_batch(routing, &mut self.disk)?;
         }
-        Ok(cost)
     }
 
     fn compute_batch(&mut self) -> f64 {

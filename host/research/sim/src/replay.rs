@@ -9,6 +9,7 @@ use titan_cache::{
     CacheStats, ExpertCache, ExpertShard, KnownStep, Phase, Plugins, Pooling, Settings,
 };
 
+use crate::disk::PluginClock;
 use crate::rank::Rank;
 use crate::{Network, Timing, Workload};
 
@@ -36,6 +37,8 @@ pub struct Totals {
     pub time_ms: f64,
     /// The time that rank 0 waited for its disk.
     pub stall_ms: f64,
+    /// The time that rank 0's plugins took.
+    pub plugin_ms: f64,
     /// The time that rank 0 waited for other ranks, with nothing to compute.
     pub network_ms: f64,
     pub network_bytes: u64,
@@ -57,6 +60,7 @@ impl AddAssign for Totals {
         self.evictions += other.evictions;
         self.time_ms += other.time_ms;
         self.stall_ms += other.stall_ms;
+        self.plugin_ms += other.plugin_ms;
         self.network_ms += other.network_ms;
         self.network_bytes += other.network_bytes;
     }
@@ -91,17 +95,19 @@ impl Timeline {
 pub struct Outcome {
     pub all: Totals,
     pub families: BTreeMap<String, Totals>,
+    /// In order, each with its family.
+    pub sequences: Vec<(String, Totals)>,
     pub timeline: Timeline,
 }
 
 /// Replays a workload from empty caches, which stay warm between sequences. `plugins` is called
-/// for each rank, and `proceed` before each sequence. Any fault of a plugin is an error.
+/// for each rank, and `proceed` before each step. Any fault of a plugin is an error.
 pub fn simulate(
     workload: &Workload<'_>,
     cell: Cell,
-    plugins: impl Fn() -> Result<Plugins>,
+    plugins: &dyn Fn() -> Result<(Plugins, PluginClock)>,
     timing: Timing,
-    proceed: impl Fn() -> Result<()>,
+    proceed: &dyn Fn() -> Result<()>,
 ) -> Result<Outcome> {
     let (model, network) = (workload.model, cell.network);
     ensure!(
@@ -118,10 +124,10 @@ pub fn simulate(
         strict: true,
     };
     let rank = |rank| {
-        let (shard, plugins) = (ExpertShard { rank, ranks: network.ranks }, plugins()?);
+        let (shard, (plugins, clock)) = (ExpertShard { rank, ranks: network.ranks }, plugins()?);
         let predict_ms = if plugins.predictor.is_some() { timing.predict_ms } else { 0.0 };
         let cache = ExpertCache::for_shard(shard, settings, plugins)?;
-        Ok(Rank::new(cache, model, Timing { predict_ms, ..timing }, cell.eager_guesses))
+        Ok(Rank::new(cache, model, Timing { predict_ms, ..timing }, cell.eager_guesses, clock))
     };
     let ranks = (0..network.ranks).map(rank).collect::<Result<_>>()?;
     let mut replay = Replay { workload, timing, network, ranks, outcome: Outcome::default() };
@@ -130,8 +136,9 @@ pub fn simulate(
     for (index, step) in workload.steps.iter().enumerate() {
         let (before, started) = (replay.stats(), replay.ranks[0].disk.now);
         if step.rows.start == step.sequence.rows.start {
-            proceed()?;
+            replay.outcome.sequences.push((step.sequence.family.clone(), Totals::default()));
         }
+        proceed()?;
         let costs = replay.step(index)?;
         let time_ms = replay.ranks[0].disk.now - started;
         if step.rows.end == step.sequence.rows.end {
@@ -148,6 +155,9 @@ pub fn simulate(
         };
         replay.outcome.all += totals;
         *replay.outcome.families.entry(step.sequence.family.clone()).or_default() += totals;
+        if let Some((_, sequence)) = replay.outcome.sequences.last_mut() {
+            *sequence += totals;
+        }
     }
     Ok(replay.outcome)
 }
@@ -167,13 +177,13 @@ impl Replay<'_> {
         all
     }
 
-    /// Returns the stall and the network's costs. A chunk of a prompt is timed as one token, and
+    /// Returns the costs of stalls, plugins and the network. A chunk of a prompt is timed as one token, and
     /// not reported.
     fn step(&mut self, index: usize) -> Result<Totals> {
         let (workload, timing) = (self.workload, self.timing);
         let step = &workload.steps[index];
         let decoding = step.phase == Phase::Decode;
-        let started = self.ranks[0].disk.now;
+        let (started, plugin_ms) = (self.ranks[0].disk.now, self.ranks[0].disk.plugin_ms);
         for (number, rank) in self.ranks.iter_mut().enumerate() {
             if number > 0 {
                 rank.wait_until(started + self.network.latency_ms);
@@ -184,6 +194,7 @@ impl Replay<'_> {
             if decoding {
                 rank.cache.predict(&workload.at(index, None), &mut rank.disk)?;
             }
+            rank.disk.pay_for_plugins();
         }
 
         let mut costs = Totals::default();
@@ -193,6 +204,7 @@ impl Replay<'_> {
                 let Rank { cache, disk, .. } = &mut self.ranks[0];
                 let routed = workload.at(index, layer.checked_sub(1));
                 cache.predict_early(&routed.before_next_layer(), disk)?;
+                disk.pay_for_plugins();
             }
             self.ranks[0].disk.compute(timing.layer_ms * (1.0 - timing.expert_share));
             self.experts(layer, step.phase, &workload.at(index, Some(layer)), &mut costs)?;
@@ -201,7 +213,7 @@ impl Replay<'_> {
             }
         }
         self.ranks[0].disk.compute(timing.head_ms);
-        Ok(costs)
+        Ok(Totals { plugin_ms: self.ranks[0].disk.plugin_ms - plugin_ms, ..costs })
     }
 
     /// Every rank's part of a layer. Messages take turns on rank 0's link, in each direction.

@@ -10,7 +10,7 @@ pub struct Timing {
     pub expert_share: f64,
     /// The time of a token outside its layers: the output head and sampling.
     pub head_ms: f64,
-    /// What a predictor adds to a layer.
+    /// What the engine spends in a layer on serving a predictor, apart from the plugin's own time.
     pub predict_ms: f64,
     /// The time of one expert's read on an idle disk.
     pub read_ms: f64,

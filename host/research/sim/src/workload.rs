@@ -15,6 +15,7 @@ pub struct Workload<'a> {
     uses: Vec<Vec<u32>>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Step<'a> {
     trace: &'a Trace,
     pub sequence: &'a Sequence,
@@ -55,6 +56,17 @@ impl<'a> Workload<'a> {
             }
         }
         Some(Self { model, expert_bytes, steps, uses })
+    }
+
+    /// The same, up to this many decoded tokens.
+    pub fn first_tokens(&self, count: usize) -> Self {
+        let mut decoded = 0;
+        let is_early = |step: &&Step| {
+            decoded += usize::from(step.phase == Phase::Decode);
+            decoded <= count
+        };
+        let steps = self.steps.iter().take_while(is_early).cloned().collect();
+        Self { steps, uses: self.uses.clone(), ..*self }
     }
 
     /// The phase of each step.

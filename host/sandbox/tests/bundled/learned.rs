@@ -57,7 +57,7 @@ fn once_fitted_it_is_right_from_the_start_and_still_adapts() {
     assert!(instance.fit(&Sequences(sequences.into())).unwrap().ends_with("on 141 tokens"));
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("fitted.wasm");
-    instance.write_fitted(&path).unwrap();
+    instance.write_fitted(&path, false).unwrap();
 
     let mut fitted = cache(path.to_str().unwrap());
     assert_eq!(evictions(&mut fitted, 0..14, true), 4);

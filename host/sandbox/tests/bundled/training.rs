@@ -48,7 +48,7 @@ pub fn fit_predictor(spec: &str, model: ModelShape, sequences: Vec<Vec<Step>>) -
 pub fn reload(from: &Instance, parameters: &str, edit: fn(&mut [u8])) -> Instance {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("fitted.wasm");
-    from.write_fitted(&path).unwrap();
+    from.write_fitted(&path, false).unwrap();
     let mut file = fs::read(&path).unwrap();
     let start = file.len() - from.save().unwrap().len();
     edit(&mut file[start..]);

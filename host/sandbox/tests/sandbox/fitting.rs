@@ -47,7 +47,7 @@ fn fit(bench: &Bench, spec: &str, first_pick: u32, output: &str) -> Vec<u8> {
     policy(&instance);
     assert_eq!(instance.fit(&Picks([first_pick, 0])).unwrap(), "learned it");
     let path = bench.folder.path().join(output);
-    instance.write_fitted(&path).unwrap();
+    instance.write_fitted(&path, false).unwrap();
     fs::read(path).unwrap()
 }
 
@@ -123,7 +123,7 @@ fn a_file_for_any_model_has_its_state_only_on_its_own() {
     let bench = fitted();
     let instance = start(&bench.open("fitted.wasm").unwrap());
     policy(&instance);
-    instance.write_fitted_for_any_model(&bench.folder.path().join("any.wasm")).unwrap();
+    instance.write_fitted(&bench.folder.path().join("any.wasm"), true).unwrap();
     let plugin = bench.open("any.wasm").unwrap();
     for (model, state) in
         [(Some(MODEL), 7), (Some(ModelShape { layers: 5, ..MODEL }), 0), (None, 0)]

@@ -26,7 +26,7 @@ use self::flags::Shared;
 use self::history::History;
 use self::runner::{Runner, Settings};
 use self::shard::Shard;
-use crate::cli::DEFAULT_MODEL;
+use crate::cli::{BaselineFlag, DEFAULT_MODEL};
 use crate::{jsonl, terminal};
 
 const MAX_REPEATS: i64 = 1000;
@@ -65,6 +65,8 @@ pub struct Flags {
     /// Be the process that measures one cell
     #[arg(long, hide = true)]
     worker: Option<Kind>,
+    #[command(flatten)]
+    baseline: BaselineFlag,
     #[command(flatten)]
     shared: Shared,
     #[command(flatten)]
@@ -106,7 +108,7 @@ pub fn execute(flags: &Flags) -> Result<()> {
         Runner::new(settings, &*sweep, &mut history)?.run(&cells)?;
     }
     if !flags.json {
-        terminal::print(&titan_report::terminal(history.records())?)?;
+        terminal::print(&titan_report::terminal(history.records(), &flags.baseline.options())?)?;
     }
     conclude(&cells, &history)
 }

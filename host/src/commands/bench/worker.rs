@@ -17,7 +17,7 @@ use serde_json::Value;
 use tracing::level_filters::LevelFilter;
 
 use super::benchmark::Kind;
-use crate::child::{die_first_for_memory, exit_when_stdin_closes, this_program};
+use crate::child::{Purpose, die_first_for_memory, exit_when_stdin_closes, program};
 use crate::jsonl::Record;
 use crate::terminal::{self, interrupt};
 
@@ -54,7 +54,7 @@ pub struct Worker {
 
 impl Worker {
     pub fn start(kind: Kind, job: &Value) -> Result<Self> {
-        let mut process = this_program()?
+        let mut process = program(Purpose::Worker)?
             .args(["bench", "--worker", kind.name()])
             .args(verbosity())
             // Ctrl-C then reaches only the sweep, which cannot mistake it for a crash.

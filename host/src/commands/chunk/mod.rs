@@ -12,14 +12,16 @@ use clap::{Args, ColorChoice};
 use itertools::Itertools;
 use serde_json::json;
 use titan::internal::{HasStatus, Reporter, chunk_without_model};
-use titan::{Chunks, Passage, ScoreOptions, Stage};
+use titan::{Chunks, Passage, ScoreOptions};
 use titan_files::{AtomicFile, Kind};
+use titan_sandbox::Spec;
 
 use crate::cli::{ModelFlags, narrowed};
 use crate::jsonl::{self, Record};
 use crate::terminal::{self, Progress};
 use crate::{load, summary, text_file};
 use statistics::Statistics;
+use view::Panel;
 
 #[derive(Args)]
 #[group(skip)]
@@ -42,6 +44,9 @@ use statistics::Statistics;
 pub struct Flags {
     /// The text; any bytes will do
     file: PathBuf,
+    /// Take each --plugin as another way to cut the text, and show them side by side
+    #[arg(long, requires = "specs")]
+    compare: bool,
     /// Write a web page, and print only the statistics
     #[arg(long, value_name = "FILE.html")]
     html: Option<PathBuf>,
@@ -68,21 +73,21 @@ pub fn execute(flags: &Flags) -> Result<()> {
     ensure!(!text.is_empty(), "{} is empty", flags.file.display());
     flags.html.as_deref().map(titan_files::check).transpose()?;
     let model = Some(&flags.model.source.model).filter(|model| !model.is_empty());
-    let Outcome { chunks, mut record, score_line } = match model {
-        None => without_model(&flags.model, &text)?,
-        Some(_) => with_model(&flags.model, &text)?,
+    let cut = |flags: &ModelFlags| match model {
+        None => without_model(flags, &text),
+        Some(_) => with_model(flags, &text),
     };
-
-    let statistics: Vec<_> = chunks.stages.iter().map(|it| Statistics::of(it, &text)).collect();
-    let line = |(index, Stage { chunker, .. }): (usize, &Stage)| {
-        format!("stage {index}, {chunker}: {}", statistics[index])
-    };
-    let lines: Vec<_> = chunks.stages.iter().enumerate().map(line).collect();
+    let outcomes: Vec<_> = alternatives(flags)?.iter().map(cut).collect::<Result<_>>()?;
+    let statistics =
+        |it: &Outcome| it.chunks.stages.iter().map(|it| Statistics::of(it, &text)).collect();
+    let statistics: Vec<Vec<_>> = outcomes.iter().map(statistics).collect();
+    let panels: Vec<_> =
+        outcomes.iter().zip(&statistics).flat_map(|(it, all)| panels(it, all)).collect();
     if let Some(path) = &flags.html {
         let name = flags.file.file_name().unwrap_or_default().display();
         let title = model.map_or(name.to_string(), |model| format!("{name} on {model}"));
         let mut file = AtomicFile::create(path, Kind::Output)?;
-        let page = view::page(&title, &text, &chunks, &lines, score_line.as_deref());
+        let page = view::page(&title, &text, &panels, flags.compare);
         in_batches(page, |batch| file.append(batch.as_bytes()))?;
         file.commit()?;
         terminal::note(&format!("wrote {}", path.display()));
@@ -90,16 +95,48 @@ pub fn execute(flags: &Flags) -> Result<()> {
 
     if flags.json {
         let file = json!({"file": flags.file.to_string_lossy(), "bytes": text.len()});
-        record.extend(jsonl::merge([file]));
-        return terminal::print_json(&record::with_chunks(record, &chunks, &statistics));
+        return outcomes.iter().zip(&statistics).try_for_each(|(outcome, statistics)| {
+            let record = jsonl::merge([outcome.record.clone().into(), file.clone()]);
+            terminal::print_json(&record::with_chunks(record, &outcome.chunks, statistics))
+        });
     }
-    if flags.html.is_none() {
-        let shaded = terminal::wants_colour(flags.color);
-        for stage in &chunks.stages {
-            in_batches(view::terminal(&text, stage, shaded), terminal::print_styled)?;
+    let shaded = terminal::wants_colour(flags.color);
+    if flags.html.is_none() && flags.compare {
+        in_batches(view::line_by_line(&text, &panels, shaded), terminal::print_styled)?;
+    } else if flags.html.is_none() {
+        for panel in &panels {
+            in_batches(view::terminal(&text, panel.stage, shaded), terminal::print_styled)?;
         }
     }
-    lines.iter().chain(&score_line).try_for_each(|line| terminal::print(&format!("{line}\n")))
+    let mut lines = panels.iter().flat_map(|it| [Some(&*it.heading), it.score_line]).flatten();
+    lines.try_for_each(|line| terminal::print(&format!("{line}\n")))
+}
+
+/// The flags of each way to cut the text.
+fn alternatives(flags: &Flags) -> Result<Vec<ModelFlags>> {
+    if !flags.compare {
+        return Ok(vec![flags.model.clone()]);
+    }
+    let specs = flags.model.plugins.specs.iter().map(|spec| Spec::expand(spec));
+    let alone = |spec| {
+        let mut model = flags.model.clone();
+        model.plugins.specs = vec![spec];
+        model
+    };
+    Ok(specs.collect::<Result<Vec<_>>>()?.concat().into_iter().map(alone).collect())
+}
+
+/// One for each stage. The score goes with the last.
+fn panels<'a>(
+    outcome: &'a Outcome,
+    statistics: &'a [Statistics],
+) -> impl Iterator<Item = Panel<'a>> {
+    let stages = &outcome.chunks.stages;
+    stages.iter().zip(statistics).enumerate().map(|(index, (stage, statistics))| Panel {
+        stage,
+        heading: format!("stage {index}, {}: {statistics}", stage.chunker),
+        score_line: outcome.score_line.as_deref().filter(|_| index + 1 == stages.len()),
+    })
 }
 
 /// A view can be sixty times its text, so it is written as it is made.

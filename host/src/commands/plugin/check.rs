@@ -77,7 +77,14 @@ fn description(plugin: &Plugin, model: ModelShape) -> String {
         ("interface", format!("titan:plugin@{}", interfaces.version())),
         ("parameters", parameters.collect_vec().join("\n")),
         ("needs", manifest.needs.join(", ")),
-        ("imports", by_package(&interfaces.imports)),
+        (
+            "imports",
+            if plugin.is_sandboxed() {
+                by_package(&interfaces.imports)
+            } else {
+                "anything: it has no sandbox".into()
+            },
+        ),
     ];
     let shape = format!("{layers} layers, {top_k} of {experts} experts, with made-up routing");
     let shape = (plugin.roles() != [Role::Chunker]).then_some(("checked on", shape));

@@ -11,8 +11,8 @@ use super::project::{Lang, Role, check_name};
 use crate::terminal;
 
 static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/templates");
-static WIT: Dir = include_dir!("$CARGO_MANIFEST_DIR/../wit");
-static SDK: Dir = include_dir!("$CARGO_MANIFEST_DIR/../plugins/sdk/src");
+static WIT: Dir = include_dir!("$CARGO_MANIFEST_DIR/embedded/wit");
+static SDK: Dir = include_dir!("$CARGO_MANIFEST_DIR/embedded/sdk");
 
 #[derive(Args)]
 pub struct Flags {

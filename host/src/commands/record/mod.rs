@@ -1,4 +1,6 @@
-//! `record`: a routing trace of a model answering prompts.
+//! `record`: a routing trace of a model answering prompts, or reading texts.
+
+mod inputs;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,9 +12,10 @@ use serde::Serialize;
 use serde_json::json;
 use titan::internal::batch::{Batch, BatchOptions, BatchSetup, Event};
 use titan::internal::{EngineExt, StatsExt};
-use titan::{Finish, Message, Prompt, Tokenizer};
+use titan::{Finish, Prompt};
 use titan_trace::Writer;
 
+use self::inputs::Input;
 use crate::cli::{GenerationFlags, MAX_PARALLEL, ModelFlags, up_to};
 use crate::prompts::{self, PromptFlags};
 use crate::recording::SignalFlags;
@@ -29,6 +32,11 @@ pub struct Flags {
     out: PathBuf,
     #[command(flatten)]
     signals: SignalFlags,
+    /// Trace these texts as if the model wrote them, in sequences of --max-tokens, instead of its
+    /// answers. The last third of each is held out, unless --split names the split of all
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    #[arg(conflicts_with_all = ["prompts", "family", "system", "raw", "lossy"])]
+    text: Vec<PathBuf>,
     /// The system message
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with = "raw")]
     system: Option<String>,
@@ -60,20 +68,32 @@ struct Counts {
 }
 
 pub fn execute(flags: &Flags) -> Result<()> {
-    let prompts = prompts::load(&flags.prompts)?;
+    let prompts = if flags.text.is_empty() { prompts::load(&flags.prompts)? } else { Vec::new() };
     let mut options = load::expert_options(&flags.model);
-    options.raw = flags.raw;
+    options.raw = flags.raw || !flags.text.is_empty();
     // A record's counts are those that `simulate` gives, which shared steps would change.
     let parallel = flags.parallel.or(flags.json.then_some(1));
     // With nothing to reuse, each whole prompt is routed, and so is in the trace.
     let batching = BatchOptions { parallel, reuses_nothing: true, ..Default::default() };
     let setup = BatchSetup::new(batching, &mut options)?;
     let loader = load::open(&flags.model.source.model, &options)?;
-    let tokenize = |prompt: &prompts::Prompt| tokenize(flags, loader.tokenizer(), &prompt.text);
-    let inputs = prompts.iter().map(tokenize).collect::<Result<Vec<_>>>()?;
-    let engine = load::finish(loader, inputs.iter().map(Vec::len).max().unwrap_or(1))?;
+    let mut inputs = inputs::of_texts(
+        &flags.text,
+        flags.generation.max_tokens,
+        &flags.prompts,
+        loader.tokenizer(),
+    )?;
+    for prompt in prompts {
+        inputs.push(Input::of_prompt(prompt, flags.system.as_deref(), loader.tokenizer())?);
+    }
+    let longest = inputs.iter().map(|input| input.tokens.len()).max().unwrap_or(1);
+    let engine = load::finish(loader, longest)?;
     for (number, input) in (1..).zip(&inputs) {
-        engine.check_length(input.len()).with_context(|| format!("prompt {number} is too long"))?;
+        let too_long = || match flags.text.is_empty() {
+            true => format!("prompt {number} is too long"),
+            false => "the sequences are too long; lower --max-tokens".to_owned(),
+        };
+        engine.check_length(input.tokens.len()).with_context(too_long)?;
     }
 
     let recording =
@@ -81,20 +101,24 @@ pub fn execute(flags: &Flags) -> Result<()> {
     let writer = Arc::new(Mutex::new(Writer::create(&flags.out, recording)?));
     let (observed, mut generation) = (writer.clone(), flags.generation.options());
     let max_tokens = flags.generation.max_tokens;
-    let longest = inputs.iter().map(Vec::len).max().unwrap_or(0);
-    let stride = longest.saturating_add(max_tokens).min(engine.context());
+    if !flags.text.is_empty() {
+        // A token is routed alike in a prompt and alone, so a text runs as a prompt, which is faster.
+        generation.max_tokens = 1;
+    }
+    let stride = longest.saturating_add(generation.max_tokens).min(engine.context());
     engine.observe(Box::new(move |index, step| {
         lock(&observed).write_row(step, index * stride + step.position() as usize)
     }))?;
     let (mut batch, before) = (Batch::start(&engine, setup)?, engine.stats()?);
     let (mut prefill, mut decode) = (Counts::default(), Counts::default());
-    let bar = terminal::count_bar("Recording", max_tokens.saturating_mul(prompts.len()), "tokens");
-    let (mut rows, mut submitted, mut ended) = (vec![0; prompts.len()], 0, 0);
-    while ended < prompts.len() {
-        while submitted < prompts.len().min(ended + batch.sizes().parallel) {
+    let bar = terminal::count_bar("Recording", max_tokens.saturating_mul(inputs.len()), "tokens");
+    let (mut rows, mut submitted, mut ended) = (vec![0; inputs.len()], 0, 0);
+    while ended < inputs.len() {
+        while submitted < inputs.len().min(ended + batch.sizes().parallel) {
             generation.seed = Some(flags.generation.seed.wrapping_add(submitted as u64));
-            let prompt =
-                engine.tokenizer().prepare(Prompt::Tokens(&inputs[submitted]), &generation)?;
+            let prompt = engine
+                .tokenizer()
+                .prepare(Prompt::Tokens(&inputs[submitted].tokens), &generation)?;
             submitted = batch.submit(&prompt, &generation)? + 1;
         }
         interrupt::check()?;
@@ -114,9 +138,9 @@ pub fn execute(flags: &Flags) -> Result<()> {
         }
     }
     drop(bar);
-    for (index, prompt) in prompts.iter().enumerate() {
+    for (index, input) in inputs.iter().enumerate() {
         let span = index * stride..index * stride + rows[index];
-        lock(&writer).add_sequence(span, &prompt.family, prompt.split, inputs[index].len())?;
+        lock(&writer).add_sequence(span, &input.family, input.split, input.prompt_tokens)?;
     }
     let bytes = lock(&writer).finish()?;
     let stats = engine.stats()?.after(&before);
@@ -128,7 +152,7 @@ pub fn execute(flags: &Flags) -> Result<()> {
         let result = json!({
             "trace": flags.out.to_string_lossy(),
             "trace_bytes": bytes,
-            "sequences": prompts.len(),
+            "sequences": inputs.len(),
             "max_tokens": max_tokens,
             "prefill": prefill,
             "decode": decode,
@@ -144,15 +168,10 @@ pub fn execute(flags: &Flags) -> Result<()> {
         "wrote {} ({}), sequences: {} | {counts}{}",
         flags.out.display(),
         DecimalBytes(bytes),
-        prompts.len(),
+        inputs.len(),
         summary::lossy(&engine.status()?)
     ));
     Ok(())
-}
-
-fn tokenize(flags: &Flags, tokenizer: &Tokenizer, text: &str) -> Result<Vec<u32>> {
-    let system = flags.system.iter().map(Message::system);
-    Ok(tokenizer.encode_chat(&system.chain([Message::user(text)]).collect::<Vec<_>>())?)
 }
 
 fn lock(writer: &Mutex<Writer>) -> MutexGuard<'_, Writer> {

@@ -1,10 +1,11 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use titan_replay::{MAX_TOKENS, Topology};
+use titan_replay::{MAX_REPLICAS, MAX_TOKENS, Topology};
 
 use crate::cli::{PluginLimits, up_to};
 
+const MAX_SAMPLES: u64 = 1000;
 const MAX_CONVERSATIONS: u64 = 1_000_000;
 
 #[derive(Args)]
@@ -22,6 +23,20 @@ pub struct Flags {
     /// The share of the conversations to keep; a higher share keeps all that a lower one does
     #[arg(long, value_name = "R,...", value_delimiter = ',', default_value = "1", value_parser = share)]
     pub rho: Vec<f64>,
+    /// Seeds which conversations a rho below 1 keeps
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub sample_seed: u64,
+    /// How many such seeds to try, counting up, for the range of each figure
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = up_to(MAX_SAMPLES))]
+    pub samples: usize,
+    /// Servers of that topology, each with its own pool, behind one balancer
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1")]
+    #[arg(value_parser = up_to(MAX_REPLICAS as u64))]
+    pub replicas: Vec<usize>,
+    /// How the balancer chooses among them
+    #[arg(long, value_name = "RULE,...", value_delimiter = ',', ignore_case = true)]
+    #[arg(default_value = "least-loaded", requires = "replicas")]
+    pub routing: Vec<Routing>,
     /// A .wasm file or a bundled name, then optionally :key=value,...; repeat it to compare policies
     /// [default: lru]
     #[arg(long = "plugin", help_heading = "Plugins", value_name = "SPEC")]
@@ -48,6 +63,23 @@ pub struct Flags {
     pub generator: GeneratorFlags,
     #[command(flatten)]
     pub profile: ProfileFlags,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Routing {
+    RoundRobin,
+    LeastLoaded,
+    PrefixAffinity,
+}
+
+impl From<Routing> for titan_replay::Routing {
+    fn from(routing: Routing) -> Self {
+        match routing {
+            Routing::RoundRobin => Self::RoundRobin,
+            Routing::LeastLoaded => Self::LeastLoaded,
+            Routing::PrefixAffinity => Self::PrefixAffinity,
+        }
+    }
 }
 
 #[derive(Args)]

@@ -1,12 +1,15 @@
 //! `--search` and `--ttft-target`: the highest load that each setup sustains.
 
 use anyhow::Result;
+use itertools::iproduct;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 use titan_replay::{Bracket, highest_load};
 
 use super::cells::{Setup, Sweep};
 use super::flags::{SearchFlags, Statistic};
+use super::range;
+use crate::jsonl;
 use crate::terminal::count_bar;
 
 impl SearchFlags {
@@ -38,27 +41,51 @@ impl SearchFlags {
     }
 }
 
-/// The cells that were tried, in the order of a sweep, and what was found for each setup.
+/// The cells that the first seed tried, in the order of a sweep, and what was found for each setup.
 pub fn run(sweep: &Sweep<'_>, flags: &SearchFlags) -> Result<(Vec<Value>, Vec<Value>)> {
     sweep.check(&sweep.summary.trace.sample(1.0))?;
-    let bar = count_bar("Searching", sweep.setups.len(), "setups");
-    let search = |setup| search(sweep, setup, flags).inspect(|_| bar.inc(1));
+    let tasks: Vec<_> = iproduct!(&sweep.setups, &sweep.seeds).collect();
+    let bar = count_bar("Searching", tasks.len(), "samples");
+    let search = |(setup, &seed)| search(sweep, setup, seed, flags).inspect(|_| bar.inc(1));
     let searches: Vec<_> =
-        sweep.setups.par_iter().with_max_len(1).map(search).collect::<Result<_>>()?;
-    let (cells, findings): (Vec<_>, Vec<_>) = searches.into_iter().unzip();
-    let mut cells = cells.concat();
+        tasks.into_par_iter().with_max_len(1).map(search).collect::<Result<_>>()?;
+    let (mut cells, mut findings) = (Vec::new(), Vec::new());
+    for (setup, samples) in sweep.setups.iter().zip(searches.chunks(sweep.seeds.len())) {
+        let (tried, first) = &samples[0];
+        warn_if_unbounded(setup, first, flags);
+        cells.extend_from_slice(tried);
+        let has_none = samples.iter().any(|(_, finding)| finding["rho"].is_null());
+        let samples = samples.iter().map(|(_, finding)| finding.clone()).collect();
+        let mut finding = range::first_with_range(samples, &["/requests_per_s"]);
+        // A sample in which no load passes sustains none.
+        if let Some(least) = finding.pointer_mut("/range/requests_per_s/0").filter(|_| has_none) {
+            *least = 0.0.into();
+        }
+        findings.push(finding);
+    }
     cells.sort_by(|a, b| a.0.total_cmp(&b.0));
     Ok((cells.into_iter().map(|(_, cell)| cell).collect(), findings))
+}
+
+fn warn_if_unbounded(setup: &Setup, finding: &Value, flags: &SearchFlags) {
+    let (name, criterion) =
+        (format!("{setup} and {}", setup.policy.full_label()), flags.criterion());
+    if finding["rho"].is_null() {
+        tracing::warn!("{name}: no load that was tried is {criterion}");
+    } else if finding["failing_rho"].is_null() {
+        tracing::warn!("{name}: the whole trace is {criterion}; --speed gives more load");
+    }
 }
 
 fn search(
     sweep: &Sweep<'_>,
     setup: &Setup,
+    seed: u64,
     flags: &SearchFlags,
 ) -> Result<(Vec<(f64, Value)>, Value)> {
     let mut cells = Vec::new();
     let Bracket { passes, fails } = highest_load(|rho| {
-        let sample = sweep.summary.trace.sample(rho);
+        let sample = sweep.summary.trace.sample_with_seed(rho, seed);
         // An empty sample ends the descent, but is no answer: it gets no cell.
         if sample.requests() == 0 {
             return Ok(true);
@@ -69,22 +96,11 @@ fn search(
         Ok(is_met)
     })?;
     let best = cells.iter().find(|(rho, _)| Some(*rho) == passes);
-    let (Setup { server, policy }, criterion) = (setup, flags.criterion());
-    let name =
-        format!("{} with {} blocks and {}", server.topology, server.blocks, policy.full_label());
-    if best.is_none() {
-        tracing::warn!("{name}: no load that was tried is {criterion}");
-    } else if fails.is_none() {
-        tracing::warn!("{name}: the whole trace is {criterion}; --speed gives more load");
-    }
     let finding = json!({
-        "topology": server.topology.to_string(),
-        "blocks": server.blocks,
-        "policy": policy.full_label(),
-        "criterion": criterion,
+        "criterion": flags.criterion(),
         "rho": best.map(|(rho, _)| rho),
         "requests_per_s": best.map(|(_, cell)| &cell["offered_load"]["requests_per_s"]),
         "failing_rho": fails,
     });
-    Ok((cells, finding))
+    Ok((cells, jsonl::merge([setup.fields(), finding]).into()))
 }

@@ -95,7 +95,7 @@ impl SharedFlags {
         options: &GenerationOptions,
     ) -> Result<Prepared> {
         const FAILURE: &str = "cannot take the prompt";
-        let prepared = if tokenizer.has_chat_template()? {
+        let prepared = if !self.raw && tokenizer.has_chat_template()? {
             let question = Message::user(utf8(prompt).context(FAILURE)?);
             let messages: Vec<_> =
                 self.system.iter().map(Message::system).chain([question]).collect();

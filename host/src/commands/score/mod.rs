@@ -10,8 +10,9 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args};
-use titan::internal::{HasStatus, SessionExt};
+use titan::internal::{HasStatus, ScoreExt, SessionExt};
 use titan::{Logprob, Passage, Score, ScoreOptions, Tokenizer};
+use titan_report::statistics::{self, Estimate};
 
 pub use self::texts::passage_of_file;
 use self::texts::{Passages, Texts};
@@ -134,6 +135,7 @@ fn report(
         tokens.print_table()?;
         let mut lines =
             figures(score.perplexity(), score.bits_per_byte(), &summary::caveats(score));
+        lines.extend(interval(score.windows()));
         let sizes = score.chunks.as_ref().map(summary::chunk_sizes);
         lines.extend(sizes.map(|sizes| format!("bytes per chunk: {sizes}\n")));
         lines.extend(summary::quality(score));
@@ -150,6 +152,14 @@ fn figures(perplexity: Option<f64>, bits_per_byte: Option<f64>, caveats: &str) -
     format!("perplexity: {}\nbits per byte: {}\n", show(perplexity), show(bits_per_byte))
 }
 
+/// The line for the perplexity's interval, if there are several windows.
+fn interval(windows: &[(usize, f64)]) -> Option<String> {
+    let Estimate { value, margin } =
+        statistics::ratio(windows.iter().map(|&(tokens, nll)| [nll, tokens as f64]))?;
+    let [low, high] = [value - margin?, value + margin?].map(f64::exp);
+    Some(format!("95% interval: {low:.4} to {high:.4}, over {} windows\n", windows.len()))
+}
+
 /// Several texts together, in which each token counts the same.
 #[derive(Default)]
 struct Total {
@@ -157,6 +167,7 @@ struct Total {
     nll: f64,
     tokens: usize,
     bytes: usize,
+    windows: Vec<(usize, f64)>,
     caveats: String,
 }
 
@@ -166,6 +177,7 @@ impl Total {
         self.nll += score.nll;
         self.tokens += score.scored_tokens;
         self.bytes += score.scored_bytes.unwrap_or(0);
+        self.windows.extend(score.windows().iter().filter(|window| window.0 > 0));
         self.caveats = summary::caveats(score);
     }
 
@@ -173,6 +185,7 @@ impl Total {
         let per = |count: usize| (count > 0).then(|| self.nll / count as f64);
         let (perplexity, bits) =
             (per(self.tokens).map(f64::exp), per(self.bytes).map(|it| it / LN_2));
-        format!("all {} texts\n{}", self.texts, figures(perplexity, bits, &self.caveats))
+        let interval = interval(&self.windows).unwrap_or_default();
+        format!("all {} texts\n{}{interval}", self.texts, figures(perplexity, bits, &self.caveats))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use serde_json::Value;
 use titan_sandbox::Signal;
@@ -12,7 +12,7 @@ use titan_trace::Split;
 use super::flags::Flags;
 use super::grid::{Key, PluginSet};
 use super::records::{Baselines, Context as RecordContext};
-use super::timing;
+use super::{plugin_time, timing};
 use crate::terminal::count_bar;
 use crate::{plugins, traces};
 
@@ -30,10 +30,10 @@ pub fn sweep(flags: &Flags) -> Result<Vec<Value>> {
         ensure!(workload.is_some() || flags.split.is_empty(), "no trace has a {split} sequence");
         workloads.extend(workload.map(|workload| (split, workload)));
     }
-    ensure!(
-        workloads.iter().any(|(_, workload)| workload.decodes()),
-        "the trace has only prompts, and no decoded rows to measure; lower its `prompt_tokens`"
-    );
+    let decoding = workloads.iter().map(|(_, workload)| workload).find(|it| it.decodes());
+    let decoding = decoding.context(
+        "the trace has only prompts, and no decoded rows to measure; lower its `prompt_tokens`",
+    )?;
     let timing = timing::resolve(&flags.timing, &traces[0])?;
 
     let [lru, belady] = [2, 1].map(|back| plugin_set.policies.len() - back);
@@ -44,15 +44,22 @@ pub fn sweep(flags: &Flags) -> Result<Vec<Value>> {
         [exact(lru), exact(belady), Key { predictor: None, ..*key }]
     };
     let needed: BTreeSet<Key> = asked.iter().flat_map(baselines).chain(asked.clone()).collect();
+    let prices = plugin_time::prices(&plugin_set, asked.iter().copied(), decoding, &timing)?;
     let bar = count_bar("Simulating", needed.len(), "cells");
     let run = |&key: &Key| {
         let (workload, network) = (&workloads[key.workload].1, networks[key.network]);
-        let outcome = plugin_set.run(key, workload, network, flags.issue_all, timing.timing);
+        let outcome =
+            plugin_set.run(key, workload, network, flags.issue_all, timing.timing, &prices);
         traces::check_unchanged(&traces)?;
         bar.inc(1);
         Ok((key, outcome?))
     };
-    let outcomes: BTreeMap<Key, Outcome> = needed.par_iter().map(run).collect::<Result<_>>()?;
+    // A native plugin is timed by the clock, so its cells have the machine to themselves.
+    let is_sandboxed =
+        |&key: &Key| plugin_set.candidates_of(key).all(|it| it.plugin.is_sandboxed());
+    let (shared, alone): (Vec<_>, Vec<_>) = needed.into_iter().partition(is_sandboxed);
+    let mut outcomes: BTreeMap<Key, Outcome> = shared.par_iter().map(run).collect::<Result<_>>()?;
+    outcomes.extend(alone.iter().map(run).collect::<Result<Vec<_>>>()?);
 
     let context = RecordContext {
         traces: &traces,

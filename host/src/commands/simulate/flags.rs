@@ -6,7 +6,7 @@ use clap::Args;
 use titan_trace::Split;
 
 use super::{network, timing};
-use crate::cli::{PluginLimits, Pool, up_to};
+use crate::cli::{BaselineFlag, PluginLimits, Pool, up_to};
 use crate::traces::TraceFlags;
 
 #[derive(Args)]
@@ -38,7 +38,7 @@ pub struct Flags {
     pub split: Vec<Split>,
     /// Replay plain keys, one integer on each line, instead of a trace
     #[arg(long, value_name = "FILE", requires = "capacity")]
-    #[arg(conflicts_with_all = ["TraceFlags", "TimingFlags", "NetworkFlags", "pool", "m", "issue_all", "split", "lossy"])]
+    #[arg(conflicts_with_all = ["TraceFlags", "TimingFlags", "NetworkFlags", "pool", "m", "issue_all", "split", "lossy", "baseline"])]
     pub keys: Option<PathBuf>,
     /// Append the records to this file, for `report`
     #[arg(long, value_name = "FILE")]
@@ -49,6 +49,8 @@ pub struct Flags {
     /// Run again whenever a plugin's file changes, until Ctrl-C
     #[arg(long)]
     pub watch: bool,
+    #[command(flatten)]
+    pub baseline: BaselineFlag,
     #[command(flatten)]
     pub traces: TraceFlags,
     #[command(flatten)]

@@ -7,9 +7,10 @@ use anyhow::{Context, Result, ensure};
 use titan_cache::Plugins;
 use titan_hooks::ModelShape;
 use titan_sandbox::{Instance, Sandbox, Signal};
-use titan_sim::{Cell, Network, Outcome, Timing, Workload};
+use titan_sim::{Cell, Network, Outcome, PluginClock, Timing, Workload};
 
 use super::flags::Flags;
+use super::plugin_time::Prices;
 use crate::cli::Pool;
 use crate::plugins::{DEFAULT_POLICY, DEFAULT_REROUTER, PLAIN_POLICY};
 use crate::sweep::{self, Candidate, Candidates};
@@ -49,6 +50,9 @@ impl PluginSet {
     ) -> Result<Self> {
         let (specs, default) = (&flags.specs, DEFAULT_POLICY.choose(model));
         let mut chosen = sweep::candidates(sandbox, specs)?;
+        if flags.pool.is_empty() {
+            chosen.warn_if_default_is_named(default);
+        }
         if specs.is_empty() && !flags.lossy {
             let names = ["lru", "lfu-decay", default, "belady", "none", "lookahead", "probe"];
             chosen = sweep::bundled(sandbox, &names)?;
@@ -126,6 +130,11 @@ impl PluginSet {
         )
     }
 
+    pub fn candidates_of(&self, key: Key) -> impl Iterator<Item = &Candidate> {
+        let (policy, predictor, rerouter) = self.plugins_of(key);
+        [policy].into_iter().chain(predictor).chain(rerouter)
+    }
+
     pub fn run(
         &self,
         key: Key,
@@ -133,22 +142,26 @@ impl PluginSet {
         network: Network,
         eager_guesses: bool,
         timing: Timing,
+        prices: &Prices,
     ) -> Result<Outcome> {
         let (policy, predictor, rerouter) = self.plugins_of(key);
         let plugins = || {
             let mut instances = BTreeMap::<&str, Instance>::new();
-            for Candidate { label, plugin, .. } in
-                [policy].into_iter().chain(predictor).chain(rerouter)
-            {
+            for Candidate { label, plugin, .. } in self.candidates_of(key) {
                 if let Entry::Vacant(place) = instances.entry(label) {
                     place.insert(plugin.instantiate(&self.signals)?);
                 }
             }
-            Ok(Plugins {
+            let plugins = Plugins {
                 policy: instances[&*policy.label].policy()?,
                 predictor: predictor.map(|it| instances[&*it.label].predictor()).transpose()?,
                 rerouter: rerouter.map(|it| instances[&*it.label].rerouter()).transpose()?,
-            })
+            };
+            let priced = |(label, instance)| Some((*prices.get(label)?, instance));
+            let priced: Vec<_> = instances.into_iter().filter_map(priced).collect();
+            let clock: PluginClock =
+                Box::new(move || priced.iter().map(|(price, it)| price.of(it)).sum());
+            Ok((plugins, clock))
         };
         let guesses_per_layer = key.predictor.map_or(0, |(_, m)| m);
         let cell = Cell {
@@ -158,7 +171,7 @@ impl PluginSet {
             eager_guesses,
             network,
         };
-        titan_sim::simulate(workload, cell, plugins, timing, interrupt::check)
+        titan_sim::simulate(workload, cell, &plugins, timing, &interrupt::check)
             .with_context(|| format!("at {} slots per layer", key.capacity))
     }
 }

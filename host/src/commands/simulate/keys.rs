@@ -53,11 +53,7 @@ fn replay(path: &Path, trace: &KeyTrace, plugin: &Plugin, capacity: usize) -> Re
         "misses": cache.misses(),
         "miss_ratio": cache.misses() as f64 / cache.accesses() as f64,
         "keys_per_s": cache.accesses() as f64 / seconds,
-        "plugins": [{
-            "name": plugin.label(),
-            "sha256": plugin.sha256(),
-            "parameters": plugin.parameters(),
-        }],
+        "plugins": [jsonl::plugin(plugin.label(), plugin)],
     }))
 }
 

@@ -82,7 +82,8 @@ pub fn measure(
     }
 
     let (tokens, layers) = (TIMED_TOKENS as f64, f64::from(shape.layers));
-    let in_layers = resident.busy - resident.logits;
+    // The simulation adds the time of whichever policy it runs.
+    let in_layers = resident.busy - resident.logits - resident.cache;
     Ok(Timing {
         layer_ms: in_layers / tokens / layers,
         expert_share: resident.experts / in_layers,
@@ -102,6 +103,7 @@ struct Cost {
     busy: f64,
     experts: f64,
     logits: f64,
+    cache: f64,
     prefetch: f64,
     misses: f64,
 }
@@ -119,6 +121,7 @@ impl Cost {
         self.busy += milliseconds(elapsed - times.stall);
         self.experts += milliseconds(times.experts);
         self.logits += milliseconds(times.logits);
+        self.cache += milliseconds(times.cache);
         self.prefetch += milliseconds(times.prefetch);
         self.misses += cache.lookups().misses as f64;
         Ok(())

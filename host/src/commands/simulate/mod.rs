@@ -6,6 +6,7 @@ mod grid;
 mod keys;
 mod measure;
 mod network;
+mod plugin_time;
 mod records;
 mod timing;
 
@@ -15,18 +16,19 @@ use titan::internal::Watcher;
 use titan_report::results::Appender;
 
 use crate::terminal::{self, interrupt};
+pub use cells::sweep;
 pub use flags::Flags;
 
 pub fn execute(flags: &Flags) -> Result<()> {
     let mut out = flags.out.as_deref().map(Appender::open).transpose()?;
     let watcher = flags.watch.then(|| Watcher::new(&flags.specs)).transpose()?;
-    deliver(&simulate(flags)?, &mut out, flags.json)?;
+    deliver(&simulate(flags)?, &mut out, flags)?;
     let Some(mut watcher) = watcher else { return Ok(()) };
     loop {
         terminal::note(&format!("watching {}; Ctrl-C stops", watcher.names()));
         watcher.wait(interrupt::check)?;
         match simulate(flags) {
-            Ok(records) => deliver(&records, &mut out, flags.json)?,
+            Ok(records) => deliver(&records, &mut out, flags)?,
             Err(error) if interrupt::is_pending() => return Err(error),
             Err(error) => tracing::warn!("{error:#}"),
         }
@@ -42,13 +44,16 @@ fn simulate(flags: &Flags) -> Result<Vec<Value>> {
     }
 }
 
-fn deliver(records: &[Value], out: &mut Option<Appender>, json: bool) -> Result<()> {
+fn deliver(records: &[Value], out: &mut Option<Appender>, flags: &Flags) -> Result<()> {
     if let Some(out) = out {
         records.iter().try_for_each(|record| out.append(record))?;
     }
-    match json {
+    match flags.json {
         true => records.iter().try_for_each(terminal::print_json),
-        false => terminal::print(&titan_report::terminal(&for_screen(records))?),
+        false => terminal::print(&titan_report::terminal(
+            &for_screen(records),
+            &flags.baseline.options(),
+        )?),
     }
 }
 

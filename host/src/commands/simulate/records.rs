@@ -37,9 +37,8 @@ impl Context<'_> {
         baselines: Baselines<'_>,
     ) -> Vec<Value> {
         let (policy, predictor, rerouter) = self.plugin_set.plugins_of(key);
-        let plugins = [Some(policy), predictor, rerouter].into_iter().flatten().map(|it| {
-            json!({ "name": it.plugin.label(), "parameters": it.plugin.parameters(), "sha256": it.plugin.sha256() })
-        });
+        let plugins = self.plugin_set.candidates_of(key);
+        let plugins = plugins.map(|it| jsonl::plugin(it.plugin.label(), &it.plugin));
         let traced_rerouter = self.traces.iter().find_map(Trace::rerouter);
         let setup = json!({
             "simulated": true,
@@ -69,15 +68,35 @@ impl Context<'_> {
                 Some(family) => json!({ "family": family }),
                 None => json!({ "family": "all", "timeline": outcome.timeline }),
             };
+            let sequences =
+                outcome.sequences.iter().filter(|it| family.is_none_or(|name| it.0 == *name));
             Value::Object(jsonl::merge([
                 jsonl::header("simulate"),
                 setup.clone(),
                 self.results(totals, network.ranks, rerouter.is_some()),
                 between_ranks(network, totals[0]),
+                self.by_sequence(sequences.map(|(_, totals)| totals)),
                 scope,
             ]))
         });
         records.collect()
+    }
+
+    /// A list for each count, with an entry for each sequence that has decoded tokens.
+    fn by_sequence<'a>(&self, sequences: impl Iterator<Item = &'a Totals>) -> Value {
+        let sequences: Vec<_> = sequences.filter(|it| it.decoded_tokens > 0).collect();
+        let list =
+            |of: &dyn Fn(&Totals) -> Value| Value::from_iter(sequences.iter().map(|it| of(it)));
+        let expert_bytes = self.traces[0].expert_bytes();
+        json!({"by_sequence": {
+            "tokens": list(&|it| it.decoded_tokens.into()),
+            "lookups": list(&|it| it.cache.decode.total().into()),
+            "hits": list(&|it| it.cache.decode.hits.into()),
+            "misses": list(&|it| it.cache.decode.misses.into()),
+            "correct": list(&|it| it.cache.prefetch.correct.into()),
+            "bytes": list(&|it| it.reads().saturating_mul(expert_bytes).into()),
+            "time_s": list(&|it| (it.time_ms / 1e3).into()),
+        }})
     }
 
     fn results(
@@ -110,6 +129,7 @@ impl Context<'_> {
             "precision": ratio(guesses.correct as f64, guesses.guessed as f64),
             "stall_s": totals.stall_ms / 1e3,
             "stall_ms_per_token": ratio(totals.stall_ms, tokens),
+            "plugin_ms_per_token": ratio(totals.plugin_ms, tokens),
             "predicted_tps": ratio(1e3 * tokens, totals.time_ms),
             "floor_share": floor_ms.and_then(|floor_ms| ratio(floor_ms * tokens, totals.time_ms)),
             "gap_closed": gap_closed,

@@ -1,10 +1,12 @@
 //! Where the simulation's times come from: flags, an earlier measurement, or round figures.
 
+use std::fmt::Debug;
 use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use titan::internal::system::{self, Cache};
@@ -45,6 +47,13 @@ pub struct TimingFlags {
     /// A token's logits
     #[arg(long, value_name = "MS", value_parser = milliseconds)]
     head_ms: Option<f64>,
+    /// The nanoseconds that a unit of a plugin's fuel takes; 0 makes plugins free [default: 0.3, or
+    /// beside measured times each plugin's own]
+    #[arg(long, value_name = "NS", value_parser = nanoseconds)]
+    fuel_ns: Option<f64>,
+    /// Whether to leave any kept measurement aside, so that every machine gives the same figures.
+    #[arg(skip)]
+    pub is_assumed: bool,
     /// Threads that read experts
     #[arg(long, visible_alias = "prefetch-workers", value_name = "N", value_parser = up_to(MAX_THREADS))]
     #[arg(default_value_t = ReaderOptions::default().threads)]
@@ -57,19 +66,22 @@ pub struct TimingWithSource {
     source: String,
     #[serde(flatten)]
     pub timing: Timing,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    version: u32,
-    timing: Timing,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fuel_ns: Option<f64>,
+    #[serde(skip)]
+    pub is_measured: bool,
+    /// Whether it was measured in this run.
+    #[serde(skip)]
+    pub is_fresh: bool,
 }
 
 pub fn resolve(flags: &TimingFlags, trace: &Trace) -> Result<TimingWithSource> {
     let model = flags.model.as_deref().unwrap_or(trace.model());
+    let store = Store::of(((trace.model(), trace.shape(), trace.expert_bytes()), flags.loaders));
     let measured = match flags.measure {
-        true => Some(store(trace, measure(trace, model, flags.quant, flags.loaders)?)?),
-        false => stored(trace, flags.loaders),
+        true => Some(store?.write(measure(trace, model, flags.quant, flags.loaders)?)?),
+        false if flags.is_assumed => None,
+        false => store.ok().and_then(|store| store.read()).filter(Timing::is_valid),
     };
     let mut source = if measured.is_some() { "measured" } else { "assumed" }.to_owned();
     let mut timing =
@@ -89,10 +101,11 @@ pub fn resolve(flags: &TimingFlags, trace: &Trace) -> Result<TimingWithSource> {
     }
     // The transfer is a part of the read.
     timing.read_ms = timing.read_ms.max(timing.transfer_ms);
-    if source == "assumed" {
+    if source == "assumed" && !flags.is_assumed {
         terminal::note("times are assumed; --measure takes them from this machine");
     }
-    Ok(TimingWithSource { source, timing })
+    let (is_measured, is_fresh) = (measured.is_some(), flags.measure);
+    Ok(TimingWithSource { source, timing, fuel_ns: flags.fuel_ns, is_measured, is_fresh })
 }
 
 /// Assumes 30 GB/s of memory and 2 GB/s of disk, and that experts take three quarters of a layer.
@@ -111,24 +124,36 @@ fn assumed(trace: &Trace) -> Timing {
     }
 }
 
-/// Machines may share a home folder, so the name covers the machine too.
-fn path(trace: &Trace, loaders: usize) -> Result<PathBuf> {
-    let model = (trace.model(), trace.shape(), trace.expert_bytes());
-    let identity = format!("{:?}", (system::host_name(), system::chip(), model, loaders));
-    Ok(Cache::Timings.folder()?.join(format!("{:.16x}.json", Sha256::digest(identity))))
+/// The file that keeps one measurement of this machine.
+pub struct Store(PathBuf);
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    version: u32,
+    timing: T,
 }
 
-fn stored(trace: &Trace, loaders: usize) -> Option<Timing> {
-    let stored: Stored =
-        serde_json::from_slice(&fs::read(path(trace, loaders).ok()?).ok()?).ok()?;
-    (stored.version == VERSION && stored.timing.is_valid()).then_some(stored.timing)
+impl Store {
+    /// Machines may share a home folder, so the name covers the machine too.
+    pub fn of((subject, settings): (impl Debug, impl Debug)) -> Result<Self> {
+        let identity = format!("{:?}", (system::host_name(), system::chip(), subject, settings));
+        Ok(Self(Cache::Timings.folder()?.join(format!("{:.16x}.json", Sha256::digest(identity)))))
+    }
+
+    pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
+        let stored: Stored<T> = serde_json::from_slice(&fs::read(&self.0).ok()?).ok()?;
+        (stored.version == VERSION).then_some(stored.timing)
+    }
+
+    pub fn write<T: Serialize>(&self, timing: T) -> Result<T> {
+        let stored = Stored { version: VERSION, timing };
+        titan_files::write_cache(&self.0, &serde_json::to_vec(&stored)?)?;
+        Ok(stored.timing)
+    }
 }
 
-fn store(trace: &Trace, timing: Timing) -> Result<Timing> {
-    let path = path(trace, timing.loaders)?;
-    let contents = serde_json::to_vec(&Stored { version: VERSION, timing })?;
-    titan_files::write_cache(&path, &contents)?;
-    Ok(timing)
+fn nanoseconds(text: &str) -> Result<f64, &'static str> {
+    milliseconds(text).map_err(|_| "expected nanoseconds, from 0 to 1000000")
 }
 
 pub fn milliseconds(text: &str) -> Result<f64, &'static str> {

@@ -1,5 +1,6 @@
 //! The simulated server: the scheduler and the block pool of `serve`, with a model of time.
 
+mod balancer;
 mod next_uses;
 mod outcome;
 mod simulation;
@@ -9,6 +10,7 @@ use anyhow::{Result, ensure};
 use crate::Topology;
 use crate::workload::{Request, Workload};
 
+pub use balancer::{MAX_REPLICAS, Routing};
 pub use outcome::{Outcome, Served, Step};
 
 /// The most slots that a run may fill. Each takes about 100 bytes, and more in the policy.

@@ -12,6 +12,7 @@ pub struct Served {
     pub last_token_ms: f64,
     /// The blocks that it found in the prefix cache when it was first admitted.
     pub hit_blocks: usize,
+    pub replica: usize,
 }
 
 /// One forward pass, as it was scheduled.

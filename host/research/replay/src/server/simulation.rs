@@ -1,10 +1,12 @@
-//! Drives the server's scheduler with a clock in place of a model. Steps run back to back.
+//! Drives the server's scheduler with a clock in place of a model. A replica's steps run
+//! back to back.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use titan_cache::Slot;
 use titan_cache::kv::{Driver, RequestId, Scheduler, Sequence, Settings};
 use titan_hooks::Policy;
 
+use super::balancer::{Balancer, MAX_REPLICAS, Routing};
 use super::next_uses::NextUses;
 use super::{Outcome, Served, Server, Step};
 use crate::StepTimes;
@@ -20,6 +22,22 @@ impl Server {
         policy: Box<dyn Policy>,
         watch: &mut dyn FnMut(&Step) -> Result<()>,
     ) -> Result<Outcome> {
+        self.simulate_replicas(workload, times, vec![policy], Routing::RoundRobin, watch)
+    }
+
+    /// The same on a replica for each policy. With several, no policy may ask about the future.
+    pub fn simulate_replicas(
+        &self,
+        workload: &Workload,
+        times: &StepTimes,
+        policies: Vec<Box<dyn Policy>>,
+        routing: Routing,
+        watch: &mut dyn FnMut(&Step) -> Result<()>,
+    ) -> Result<Outcome> {
+        ensure!(
+            (1..=MAX_REPLICAS).contains(&policies.len()),
+            "expected 1 to {MAX_REPLICAS} replicas"
+        );
         let block_bytes = times.kv_bytes_per_token.saturating_mul(workload.block_tokens as u64);
         let settings = Settings {
             blocks: self.slots(workload)?,
@@ -29,36 +47,53 @@ impl Server {
             max_running: self.topology.max_running as usize,
             strict: true,
         };
-        let (mut scheduler, mut run) = (Scheduler::new(policy, settings)?, Run::new(workload));
-        while run.take_arrivals(&mut scheduler) {
-            scheduler.schedule(&mut run)?;
-            let (batch, counts) = (run.batch(scheduler.running()), scheduler.counts());
-            let step_ms = times.step_ms(&batch);
-            watch(&Step {
-                start_ms: run.now_ms,
-                end_ms: run.now_ms + step_ms,
-                tokens: batch.tokens,
-                decodes: batch.decodes,
-                running: counts.running,
-                waiting: counts.waiting,
-                used_slots: counts.used_blocks,
-            })?;
-            run.now_ms += step_ms;
-            run.count(&batch);
-            run.outcome.extrapolation.add(times, &batch, step_ms);
-            run.end_step(self, &mut scheduler);
+        let replica = |policy| {
+            let scheduler = Scheduler::new(policy, settings)?;
+            Ok(Replica { scheduler, inbox: Vec::new(), step_ends_ms: None })
+        };
+        let mut replicas = policies.into_iter().map(replica).collect::<Result<Vec<_>>>()?;
+        let mut balancer = Balancer::new(routing, workload, settings.max_running);
+        let mut run = Run::new(workload, replicas.len());
+        loop {
+            let step_ends = replicas.iter().filter_map(|replica| replica.step_ends_ms);
+            let Some(now_ms) = step_ends.chain(run.next_arrival_ms()).reduce(f64::min) else {
+                break;
+            };
+            run.now_ms = now_ms;
+            for replica in &mut replicas {
+                if replica.step_ends_ms.take_if(|ends| *ends <= now_ms).is_some() {
+                    run.end_step(self, &mut replica.scheduler);
+                }
+            }
+            run.take_arrivals(&mut balancer, &mut replicas);
+            for replica in replicas.iter_mut().filter(|replica| replica.step_ends_ms.is_none()) {
+                run.start_step(replica, times, watch)?;
+            }
         }
-        let counts = scheduler.counts();
-        Ok(Outcome { preemptions: counts.preemptions, evictions: counts.evictions, ..run.outcome })
+        for counts in replicas.iter().map(|replica| replica.scheduler.counts()) {
+            run.outcome.preemptions += counts.preemptions;
+            run.outcome.evictions += counts.evictions;
+        }
+        Ok(run.outcome)
     }
+}
+
+struct Replica {
+    scheduler: Scheduler,
+    /// The requests that have arrived since its step began.
+    inbox: Vec<RequestId>,
+    /// None while it is idle.
+    step_ends_ms: Option<f64>,
 }
 
 struct Run<'a> {
     workload: &'a Workload,
     next_uses: NextUses,
     now_ms: f64,
-    /// How many requests have ever been admitted.
-    admitted: usize,
+    /// For each replica, its unfinished requests.
+    loads: Vec<usize>,
+    /// For each request, whether it has ever been admitted.
+    was_admitted: Vec<bool>,
     /// For each request that has arrived, when it last joined the queue.
     queued_at_ms: Vec<f64>,
     /// It has a `Served` for each of those.
@@ -66,26 +101,59 @@ struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    fn new(workload: &'a Workload) -> Self {
-        let (next_uses, (queued_at_ms, outcome)) = (NextUses::new(workload), Default::default());
-        Self { workload, next_uses, now_ms: 0.0, admitted: 0, queued_at_ms, outcome }
+    fn new(workload: &'a Workload, replicas: usize) -> Self {
+        Self {
+            workload,
+            next_uses: NextUses::new(workload),
+            now_ms: 0.0,
+            loads: vec![0; replicas],
+            was_admitted: vec![false; workload.requests.len()],
+            queued_at_ms: Vec::new(),
+            outcome: Outcome::default(),
+        }
     }
 
-    /// An idle server skips to the next arrival. False when there is none.
-    fn take_arrivals(&mut self, scheduler: &mut Scheduler) -> bool {
-        let to_come = self.workload.requests.iter().enumerate().skip(self.outcome.served.len());
-        for (index, request) in to_come {
-            let arrival_ms = request.arrival_ms;
-            if scheduler.is_idle() {
-                self.now_ms = self.now_ms.max(arrival_ms);
-            } else if arrival_ms > self.now_ms {
-                break;
-            }
-            self.outcome.served.push(Served { arrival_ms, ..Served::default() });
+    fn next_arrival_ms(&self) -> Option<f64> {
+        Some(self.workload.requests.get(self.outcome.served.len())?.arrival_ms)
+    }
+
+    fn take_arrivals(&mut self, balancer: &mut Balancer, replicas: &mut [Replica]) {
+        while let Some(arrival_ms) = self.next_arrival_ms().filter(|&ms| ms <= self.now_ms) {
+            let request = self.outcome.served.len();
+            let replica = balancer.choose(self.workload, request, &self.loads);
+            self.outcome.served.push(Served { arrival_ms, replica, ..Served::default() });
             self.queued_at_ms.push(arrival_ms);
-            scheduler.submit(index, request.prompt);
+            self.loads[replica] += 1;
+            replicas[replica].inbox.push(request);
         }
-        !scheduler.is_idle()
+    }
+
+    fn start_step(
+        &mut self,
+        Replica { scheduler, inbox, step_ends_ms }: &mut Replica,
+        times: &StepTimes,
+        watch: &mut dyn FnMut(&Step) -> Result<()>,
+    ) -> Result<()> {
+        for request in inbox.drain(..) {
+            scheduler.submit(request, self.workload.requests[request].prompt);
+        }
+        if scheduler.is_idle() {
+            return Ok(());
+        }
+        scheduler.schedule(self)?;
+        let (batch, counts) = (self.batch(scheduler.running()), scheduler.counts());
+        let step_ms = times.step_ms(&batch);
+        self.count(&batch);
+        self.outcome.extrapolation.add(times, &batch, step_ms);
+        watch(&Step {
+            start_ms: self.now_ms,
+            end_ms: *step_ends_ms.insert(self.now_ms + step_ms),
+            tokens: batch.tokens,
+            decodes: batch.decodes,
+            running: counts.running,
+            waiting: counts.waiting,
+            used_slots: counts.used_blocks,
+        })
     }
 
     fn batch(&self, running: &[Sequence]) -> Batch {
@@ -119,6 +187,7 @@ impl<'a> Run<'a> {
             }
             if outputs == server.outputs(request) {
                 served.last_token_ms = self.now_ms;
+                self.loads[served.replica] -= 1;
                 ended.push(sequence.request);
             }
         });
@@ -142,9 +211,8 @@ impl Driver for Run<'_> {
 
     fn admit(&mut self, sequence: &Sequence) -> Result<bool> {
         let served = &mut self.outcome.served[sequence.request];
-        if sequence.request == self.admitted {
+        if !std::mem::replace(&mut self.was_admitted[sequence.request], true) {
             served.hit_blocks = sequence.slots.len();
-            self.admitted += 1;
         }
         if sequence.tokens == self.workload.requests[sequence.request].prompt {
             served.waiting_ms += self.now_ms - self.queued_at_ms[sequence.request];

@@ -4,6 +4,7 @@ mod invariants;
 mod policy;
 mod profiles;
 mod queueing;
+mod replicas;
 mod sampling;
 mod support;
 mod traces;

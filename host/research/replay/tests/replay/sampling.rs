@@ -42,7 +42,7 @@ fn samples_are_nested_and_keep_conversations_whole() {
             smaller = sample;
         }
         assert_eq!(smaller.len(), 3000);
-        assert_ne!(trace.sha256(0.5), trace.sha256(1.0));
+        assert_ne!(trace.sha256(0.5, 0), trace.sha256(1.0, 0));
     }
 }
 

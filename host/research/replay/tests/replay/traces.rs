@@ -50,7 +50,7 @@ fn seconds_and_milliseconds_give_the_same_times() {
     let [seconds, milliseconds] =
         [seconds, milliseconds].map(|text| Trace::parse(&text, Some(16)).unwrap());
     assert_eq!(seconds.window_s(), 3.0);
-    assert_eq!(seconds.sha256(1.0), milliseconds.sha256(1.0));
+    assert_eq!(seconds.sha256(1.0, 0), milliseconds.sha256(1.0, 0));
 }
 
 #[test]

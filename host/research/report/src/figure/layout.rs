@@ -3,12 +3,12 @@
 use anyhow::Result;
 
 use super::scene::Scene;
-use super::{Figure, Plot, bars, lines};
+use super::{Figure, Plot, Theme, bars, lines};
 
-pub fn scene(figure: &Figure) -> Result<Scene> {
+pub fn scene(figure: &Figure, theme: &Theme) -> Result<Scene> {
     match &figure.plot {
-        Plot::Lines(lines) => lines::draw(lines, false),
-        Plot::LogLines(lines) => lines::draw(lines, true),
-        Plot::Bars(bars) => bars::draw(bars),
+        Plot::Lines(lines) => lines::draw(lines, false, theme),
+        Plot::LogLines(lines) => lines::draw(lines, true, theme),
+        Plot::Bars(bars) => bars::draw(bars, theme),
     }
 }

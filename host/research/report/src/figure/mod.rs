@@ -10,6 +10,9 @@ pub mod pdf;
 mod scene;
 mod style;
 pub mod svg;
+mod theme;
+
+pub use theme::Theme;
 
 pub struct Figure {
     /// The stem of its files' names.
@@ -32,12 +35,15 @@ pub struct Lines {
     pub series: Vec<Series>,
 }
 
+#[derive(Default)]
 pub struct Series {
     pub label: String,
-    /// When series outnumber colours, the first picks the colour and the second the marker.
+    /// The first, usually a plugin, picks the colour in every figure, and the second the marker.
     pub traits: [String; 2],
     /// In order of x.
     pub points: Vec<(f64, f64)>,
+    /// The x of a point, and the ends of its interval in y.
+    pub whiskers: Vec<(f64, [f64; 2])>,
     /// A baseline, drawn across the whole plot.
     pub level: Option<f64>,
 }
@@ -50,10 +56,15 @@ pub struct Bars {
     pub bars: Vec<Bar>,
 }
 
+#[derive(Default)]
 pub struct Bar {
     pub label: String,
     /// One for each part.
     pub lengths: Vec<f64>,
     /// Written at the end of the bar.
     pub remark: String,
+    /// What picks the colour of a bar of one part, as a series' first trait does.
+    pub subject: String,
+    /// The ends of its length's interval.
+    pub whisker: Option<[f64; 2]>,
 }

@@ -13,15 +13,15 @@ use ttf_parser::GlyphId;
 
 use super::font::{self, FACE};
 use super::scene::{Align, Colour, Mark, Pen, Point};
-use super::{Figure, layout};
+use super::{Figure, Theme, layout};
 use crate::text::printable;
 
 const FONT: Name = Name(b"F1");
 const IDENTITY: SystemInfo =
     SystemInfo { registry: Str(b"Adobe"), ordering: Str(b"Identity"), supplement: 0 };
 
-pub fn render(figure: &Figure) -> Result<Vec<u8>> {
-    let scene = layout::scene(figure)?;
+pub fn render(figure: &Figure, theme: &Theme) -> Result<Vec<u8>> {
+    let scene = layout::scene(figure, theme)?;
     let (mut content, mut subset) = (Content::new(), Subset::default());
     // A page's y points up, and a scene's down.
     content.transform([1.0, 0.0, 0.0, -1.0, 0.0, scene.height]);

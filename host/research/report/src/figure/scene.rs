@@ -62,6 +62,16 @@ impl Scene {
         self.marks.push(Mark::Polygon { points, fill: colour, pen });
     }
 
+    /// A line between the ends of an interval, level or upright, with a cap across each.
+    pub fn whisker(&mut self, [from, to]: [Point; 2], colour: Colour) {
+        const CAP: f32 = 1.6;
+        let (dx, dy) = if from.1 == to.1 { (0.0, CAP) } else { (CAP, 0.0) };
+        let cap = |(x, y): Point| vec![(x - dx, y - dy), (x + dx, y + dy)];
+        let pen = Pen::solid(colour, 0.5);
+        let lines = [vec![from, to], cap(from), cap(to)];
+        self.marks.extend(lines.map(|points| Mark::Line { points, pen }));
+    }
+
     /// Lines of text, centred vertically on the point.
     pub fn text(&mut self, lines: &[String], (x, y): Point, align: Align) {
         let first = y + font::MIDDLE - (lines.len() as f32 - 1.0) * font::LINE_HEIGHT / 2.0;

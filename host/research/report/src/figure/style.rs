@@ -1,12 +1,13 @@
 //! Colours, markers and dashes that stay distinct in grey and to colour-blind readers.
 
+use std::collections::HashSet;
 use std::f32::consts::TAU;
 
-use super::Series;
 use super::scene::{Colour, Mark, Pen, Point};
+use super::{Series, Theme};
 
 /// Okabe and Ito's palette, without the yellow, which is faint on white.
-const COLOURS: [Colour; 7] = [
+pub const COLOURS: [Colour; 7] = [
     (0, 114, 178),
     (213, 94, 0),
     (0, 158, 115),
@@ -20,13 +21,16 @@ const SHAPES: [(u8, f32, f32); 5] =
     [(24, 0.0, 2.2), (4, 0.5, 2.8), (3, 0.0, 3.1), (4, 0.0, 2.9), (3, 0.5, 3.1)];
 /// Each shape comes filled and hollow.
 const MARKERS: usize = 2 * SHAPES.len();
-/// More series than this share a colour by their first trait, and a marker by their second.
-const MAX_UNGROUPED: usize = 5;
 const DASHES: [&[f32]; 4] = [&[], &[4.0, 2.0], &[1.0, 1.5], &[5.0, 1.5, 1.0, 1.5]];
 
 /// For areas. Neighbours differ in lightness.
 pub fn fill(index: usize) -> Colour {
     COLOURS[[0, 5, 2, 6, 1, 4, 3][index % COLOURS.len()]]
+}
+
+/// A bar's colour. Black turns grey, so that a whisker shows on it.
+pub fn pale(colour: Colour) -> Colour {
+    if colour == (0, 0, 0) { (150, 150, 150) } else { colour }
 }
 
 #[derive(Clone, Copy)]
@@ -41,19 +45,20 @@ impl Style {
         Self { pen: Pen { colour, width: 1.0, dashes }, marker: marker % MARKERS }
     }
 
-    /// A style for each series. No two are alike, up to 70 of them.
-    pub fn of_all(series: &[Series]) -> Vec<Self> {
-        let [colours, markers] = [0, 1].map(|t| numbered(series.iter().map(|s| &s.traits[t])));
-        let fits =
-            |numbers: &[usize], styles| (1..styles).contains(numbers.iter().max().unwrap_or(&0));
-        let pairs: Vec<_> = colours.iter().copied().zip(markers.iter().copied()).collect();
-        let are_distinct = numbered(pairs.iter()).into_iter().eq(0..pairs.len());
-        let is_crowded = series.len() > MAX_UNGROUPED;
-        if is_crowded && are_distinct && fits(&colours, COLOURS.len()) && fits(&markers, MARKERS) {
-            pairs.into_iter().map(|(colour, marker)| Self::new(colour, marker, marker)).collect()
-        } else {
-            (0..series.len()).map(|index| Self::new(index, index, index / COLOURS.len())).collect()
-        }
+    /// A style for each series. No two are alike, up to ten of a colour.
+    pub fn of_all(series: &[Series], theme: &Theme) -> Vec<Self> {
+        let variants = numbered(series.iter().map(|series| &series.traits[1]));
+        let has_variants = variants.iter().any(|&variant| variant > 0);
+        let mut taken = HashSet::new();
+        let style = |(series, variant): (&Series, usize)| {
+            let colour = theme.colour(&series.traits[0]);
+            // Where only subjects differ, their markers do too, for print in grey.
+            let marker = if has_variants { variant } else { colour };
+            let is_free = |shift: &usize| taken.insert((colour, (marker + shift) % MARKERS));
+            let shift = (0..MARKERS).find(is_free).unwrap_or(0);
+            Self::new(colour, marker + shift, variant + shift)
+        };
+        series.iter().zip(variants).map(style).collect()
     }
 
     pub fn marker(&self, (x, y): Point) -> Mark {
@@ -72,7 +77,7 @@ impl Style {
 }
 
 /// Numbers the distinct items in the order that they first appear.
-fn numbered<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<usize> {
+pub fn numbered<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<usize> {
     let mut seen = Vec::new();
     let number = |item| {
         seen.iter().position(|earlier| *earlier == item).unwrap_or_else(|| {

@@ -3,11 +3,11 @@
 use anyhow::Result;
 
 use super::scene::{Align, Colour, Mark, Pen, Point, Scene};
-use super::{Figure, font, layout};
+use super::{Figure, Theme, font, layout};
 use crate::text::xml;
 
-pub fn render(figure: &Figure) -> Result<String> {
-    let Scene { width, height, marks } = layout::scene(figure)?;
+pub fn render(figure: &Figure, theme: &Theme) -> Result<String> {
+    let Scene { width, height, marks } = layout::scene(figure, theme)?;
     // The layout is for the first font, and the others are no wider.
     let mut svg = format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" role=\"img\" width=\"{width}pt\" \

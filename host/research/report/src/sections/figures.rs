@@ -16,13 +16,16 @@ pub fn against_capacity(sweep: &Sweep, name: &str, label: &str, measure: Measure
         1 => return side_by_side(&sweep, name, label, measure),
         _ => {}
     }
-    let phrases = sweep.namer("capacity");
+    let (phrases, traits) = (sweep.namer("capacity"), sweep.traits("capacity"));
     let series = sweep.across("capacity").into_iter().map(|groups| {
         let capacity = |group: &Group| group.get("capacity").number();
-        let phrases = phrases(groups[0]);
         Series {
-            label: join(phrases.clone()),
-            traits: [phrases[0].clone(), join(phrases[1..].to_vec())],
+            label: join(phrases(groups[0])),
+            traits: traits(groups[0]),
+            whiskers: groups
+                .iter()
+                .filter_map(|it| capacity(it).zip(measure.whisker(it)))
+                .collect(),
             points: groups.iter().filter_map(|group| capacity(group).zip(y(group))).collect(),
             level: groups.iter().find(|group| capacity(group).is_none()).and_then(|group| y(group)),
         }
@@ -36,11 +39,17 @@ pub fn against_capacity(sweep: &Sweep, name: &str, label: &str, measure: Measure
 
 /// At a single capacity, lines would be points on top of each other.
 pub fn side_by_side(sweep: &Sweep, name: &str, label: &str, measure: Measure) -> Vec<Figure> {
-    let phrases = sweep.namer("");
+    let (phrases, role) = (sweep.namer(""), sweep.varied_role());
     let bars = sweep.groups.iter().filter_map(|group| {
         let value = measure.of(group)?;
-        let (lengths, remark) = (vec![measure.unit.scaled(value)], measure.unit.text(value));
-        Some(Bar { label: join(phrases(group)), lengths, remark })
+        let subject = role.map(|role| group.plugin(role)).unwrap_or_default();
+        Some(Bar {
+            label: join(phrases(group)),
+            lengths: vec![measure.unit.scaled(value)],
+            remark: measure.unit.text_with(value, measure.interval(group)),
+            subject,
+            whisker: measure.whisker(group),
+        })
     });
     paged(name, label, &sweep.common(""), bars.collect(), |bars| {
         Plot::Bars(Bars { x_label: label.to_owned(), parts: Vec::new(), bars })
@@ -63,7 +72,8 @@ pub fn ranks(sweep: &Sweep, name: &str, label: &str, speed: Measure) -> Vec<Figu
         let mut lengths = vec![0.0; parts.len()];
         lengths[part] = speed.of(group)?;
         let label = join(phrases(group).into_iter().chain([parts[part].clone()]));
-        Some(Bar { label, remark: speed.unit.text(lengths[part]), lengths })
+        let remark = speed.unit.text_with(lengths[part], speed.interval(group));
+        Some(Bar { label, remark, lengths, whisker: speed.whisker(group), ..Bar::default() })
     });
     let shares_a_machine = |group: &Group| {
         let machines = group.get("machines").number();

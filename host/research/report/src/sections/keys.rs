@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::tables::{self, Measure, measure};
 use super::{Section, settings};
+use crate::Options;
 use crate::record::Record;
 use crate::sweep::{Design, Sweep, factor};
 use crate::table::Show::{Always, IfRoom};
@@ -33,7 +34,7 @@ const MEASURES: [Measure; 4] = [
     measure("keys_per_s", "million keys/s", Millions(2)),
 ];
 
-pub fn section(records: &[&Record]) -> Result<Section> {
+pub fn section(records: &[&Record], _: &Options) -> Result<Section> {
     for record in records {
         record.check_numbers(MEASURES.iter().map(|measure| measure.field))?;
     }

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 
 use super::tables::{self, Measure, measure};
+use super::uncertainty::Spread;
 use super::{Section, figures, settings};
+use crate::Options;
 use crate::figure::{Bar, Bars, Figure, Plot};
 use crate::record::Record;
 use crate::sweep::{Design, Group, Settings, Sweep, factor, join};
@@ -52,22 +54,23 @@ const NUMERIC_SETTINGS: &[&str] = &[
 /// Each rank has its own, and the record's are rank 0's.
 const RANK_SETTINGS: [&str; 4] = ["policy", "predictor", "pool", "threads"];
 
-const SPEED: Measure = measure("gen_tps", "tok/s", Decimals(1));
-const HIT_RATE: Measure = measure("cache_hit_rate", "hit rate", Decimals(3));
-const BYTES: Measure = measure("bytes_per_token", "MB per token", Millions(1));
+const SPEED: Measure = measure("gen_tps", "tok/s", Decimals(1)).with(Spread::Runs);
+const HIT_RATE: Measure = measure("cache_hit_rate", "hit rate", Decimals(3)).with(Spread::Runs);
+const BYTES: Measure = measure("bytes_per_token", "MB per token", Millions(1)).with(Spread::Runs);
 const MEASURES: [Measure; 7] = [
     SPEED,
     measure("itl_ms_p95", "p95 ITL ms", Decimals(1)),
     HIT_RATE,
     measure("stall_s", "stall s", Decimals(2)),
-    measure("ttft_ms", "TTFT ms", Decimals(0)),
+    measure("ttft_ms", "TTFT ms", Decimals(0)).with(Spread::Runs),
     BYTES,
     measure("floor_share", "floor reached", Percent),
 ];
+const INTERVALS: &str = " ± covers the 95% interval of the mean, over prompts and rounds.";
 const HOST_TIMES: [&str; 3] = ["host_time_s.sync", "host_time_s.prefetch", "host_time_s.ensure"];
 const NETWORK_TIME: &str = "host_time_s.network";
 
-pub fn section(records: &[&Record]) -> Result<Section> {
+pub fn section(records: &[&Record], options: &Options) -> Result<Section> {
     for record in records {
         let measures = MEASURES.iter().chain(&tables::NETWORK).map(|measure| measure.field);
         record.check_numbers(measures.chain(HOST_TIMES).chain([
@@ -98,12 +101,13 @@ pub fn section(records: &[&Record]) -> Result<Section> {
         figures::ranks(&ok, "measured-ranks", "Decoding speed (tok/s)", SPEED),
         host_time(&ok),
     ];
-    Ok(Section {
+    let section = Section {
         title: "Measured",
         tables: vec![table(&sweep, warmups.len())],
         figures: figures.into_iter().flatten().collect(),
         ..Section::default()
-    })
+    };
+    Ok(section.compare(("measured-comparison", "Measured changes"), &ok, &[SPEED, BYTES], options))
 }
 
 pub fn settings_of(record: &Record) -> Settings {
@@ -147,8 +151,9 @@ pub fn is_ok(group: &Group) -> bool {
 fn table(sweep: &Sweep, warmups: usize) -> Table {
     let without = (warmups > 0).then(|| format!(", without {}", count(warmups, "warm-up")));
     let note = format!(
-        "Medians over runs{}. Hit rate and stall include prefill.",
-        without.unwrap_or_default()
+        "Medians over runs{}. Hit rate and stall include prefill.{}",
+        without.unwrap_or_default(),
+        if sweep.groups.iter().any(|it| SPEED.interval(it).is_some()) { INTERVALS } else { "" }
     );
     let (columns, notes) = runs(sweep, &tables::with_network(sweep, &MEASURES), note);
     Table { name: "measured", title: "Measured runs", columns, notes }
@@ -204,6 +209,7 @@ fn host_time(sweep: &Sweep) -> Vec<Figure> {
             label: join(phrases(group)),
             lengths: parts.iter().map(|part| milliseconds(group, part).unwrap_or(0.0)).collect(),
             remark: join(speed.into_iter().chain(hit_rate)),
+            ..Bar::default()
         }
     });
     let title = "Host time per token generated, prefill included";

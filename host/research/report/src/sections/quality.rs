@@ -5,16 +5,15 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::tables::{Measure, measure};
+use super::uncertainty::Spread;
 use super::{Section, figures, measured};
+use crate::Options;
 use crate::figure::{Figure, Lines, Plot, Series};
 use crate::record::Record;
-use crate::sweep::{Design, Group, Settings, Sweep, factor, join};
+use crate::sweep::{Design, EXACT, Group, Settings, Sweep, factor, join};
 use crate::table::Show::{Always, CsvOnly, IfRoom, IfVaried};
 use crate::table::Unit::{Decimals, FinePercent, Millions};
 use crate::table::{Cell, Table};
-
-/// The name in the rerouter's column of a run that had none.
-const EXACT: &str = "exact";
 
 static DESIGN: Design = Design {
     factors: &[
@@ -35,8 +34,10 @@ static DESIGN: Design = Design {
 };
 
 const BYTES: Measure = measure("bytes_per_token", "MB per token", Millions(1));
-const SPEED: Measure = measure("gen_tps", "tok/s", Decimals(1));
-const INCREASE: Measure = measure("perplexity_increase", "increase", FinePercent);
+const SPEED: Measure = measure("gen_tps", "tok/s", Decimals(1)).with(Spread::Runs);
+const INCREASE: Measure =
+    measure("perplexity_increase", "increase", FinePercent).with(Spread::StandardError(ERROR));
+const ERROR: &str = "perplexity_increase_error";
 const DIVERGENCE: Measure = measure("kl_divergence", "KL", Decimals(4));
 const MEASURES: [Measure; 8] = [
     measure("misses_per_token", "misses per token", Decimals(1)),
@@ -44,21 +45,22 @@ const MEASURES: [Measure; 8] = [
     SPEED,
     measure("perplexity", "perplexity", Decimals(3)),
     INCREASE,
-    measure("perplexity_increase_error", "its error", FinePercent),
+    measure(ERROR, "", FinePercent),
     DIVERGENCE,
     measure("top_token_agreement", "same top token", FinePercent),
 ];
 
 const NOTE: &str = "Medians over runs, each of which scores the text token by token. Rerouters are \
-    lossy. The increase in perplexity, its standard error, the KL divergence and the top token \
-    compare each with exact routing.";
+    lossy. The increase in perplexity, the KL divergence and the top token compare each with exact \
+    routing. ± is a 95% interval, and an increase within it is not significant.";
 
-pub fn section(records: &[&Record]) -> Result<Section> {
+pub fn section(records: &[&Record], _: &Options) -> Result<Section> {
     for record in records {
         record.check_numbers(MEASURES.iter().map(|measure| measure.field).chain(["capacity"]))?;
     }
     let sweep = Sweep::new(&DESIGN, records.iter().copied());
-    let (columns, notes) = measured::runs(&sweep, &MEASURES, NOTE.to_owned());
+    let (mut columns, notes) = measured::runs(&sweep, &MEASURES, NOTE.to_owned());
+    columns.iter_mut().filter(|column| column.key == ERROR).for_each(|it| it.show = CsvOnly);
 
     let ok = sweep.only(measured::is_ok);
     let losses = [
@@ -97,7 +99,7 @@ fn curves(sweep: &Sweep, loss: Axis, cost: Axis) -> Vec<Figure> {
     let scaled = |measure: Measure, group: &Group| Some(measure.unit.scaled(measure.of(group)?));
     // By default only exact routing has a predictor, which should not lengthen every label.
     let (exact, lossy) = (sweep.only(is_exact), sweep.only(|group| !is_exact(group)));
-    let mut lines = BTreeMap::<_, Vec<_>>::new();
+    let mut lines = BTreeMap::<_, Series>::new();
     for part in [&exact, &lossy] {
         let phrases = part.varied("rerouter");
         for group in &part.groups {
@@ -105,12 +107,14 @@ fn curves(sweep: &Sweep, loss: Axis, cost: Axis) -> Vec<Figure> {
             let name = rerouter.split(':').next().unwrap_or_default().to_owned();
             let y = if is_exact(group) { Some(0.0) } else { scaled(loss.2, group) };
             let line = lines.entry((!is_exact(group), [name, join(phrases(group))]));
-            line.or_default().extend(scaled(cost.2, group).zip(y));
+            let (line, x) = (line.or_default(), scaled(cost.2, group));
+            line.points.extend(x.zip(y));
+            line.whiskers.extend(x.zip(loss.2.whisker(group)));
         }
     }
-    let series = lines.into_iter().map(|((_, traits), mut points)| {
-        points.sort_by(|a, b| a.0.total_cmp(&b.0));
-        Series { label: join(traits.clone()), traits, points, level: None }
+    let series = lines.into_iter().map(|((_, traits), mut line)| {
+        line.points.sort_by(|a, b| a.0.total_cmp(&b.0));
+        Series { label: join(traits.clone()), traits, ..line }
     });
     let (name, title) =
         (format!("quality-{}-{}", loss.0, cost.0), "What rerouting costs and saves");

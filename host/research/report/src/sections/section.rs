@@ -9,4 +9,6 @@ pub struct Section {
     pub tables: Vec<Table>,
     pub figures: Vec<Figure>,
     pub timelines: Vec<Timeline>,
+    /// The plugins that its comparisons are against.
+    pub baselines: Vec<String>,
 }

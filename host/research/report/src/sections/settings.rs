@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::record::Record;
-use crate::sweep::Settings;
+use crate::sweep::{ROLES, Settings};
 use crate::table::Cell;
 
 /// Text and boolean fields that differ from run to run within one setup, and so are not settings.
@@ -24,15 +24,21 @@ pub fn of(record: &Record, numeric: &[&str]) -> Settings {
         let hash: String =
             plugin["sha256"].as_str().unwrap_or("").chars().take(HASH_DIGITS).collect();
         settings.insert(format!("{name}.sha256"), hash.as_str().into());
-        // A rerouter's label shows the parameters that were set, and is a setting itself.
-        let label = record.text("rerouter").and_then(|label| label.split_once(':'));
-        let in_label = |key: &str| {
-            let set = label.filter(|(rerouter, _)| plugin["name"] == *rerouter);
-            set.is_some_and(|(_, set)| set.split(',').any(|it| it.split('=').next() == Some(key)))
-        };
+        // A plugin's label shows the parameters that were set, and is a setting itself.
+        let labels = ROLES.into_iter().filter_map(|(role, _)| record.text(role));
+        let labels = labels.flat_map(|it| it.split('+'));
+        let own = labels.filter_map(|label| label.split_once(':'));
+        let own = own.filter(|(label, _)| name.to_string().split(':').next() == Some(label));
+        let set: Vec<_> = own.flat_map(|(_, set)| set.split([',', '='])).collect();
+        let in_label = |key: &str| set.contains(&key);
         let parameters = fields(&plugin["parameters"]).filter(|(key, _)| !in_label(key));
         settings.extend(parameters.map(|(key, value)| (format!("{name}.{key}"), value.into())));
     }
+    let plugins = record.get("plugins");
+    let native = plugins.as_array().into_iter().flatten().filter(|it| it["sandboxed"] == false);
+    settings.extend(
+        native.map(|it| (format!("{}.sandboxed", Cell::from(&it["name"])), "false".into())),
+    );
     if record.text("predictor") == Some("none") {
         settings.remove("m");
     }

@@ -6,7 +6,9 @@ use anyhow::{Context, Result};
 
 use super::figures::{self, against_capacity};
 use super::tables::{self, Measure, measure};
+use super::uncertainty::Spread::Sequences;
 use super::{Section, settings};
+use crate::Options;
 use crate::record::Record;
 use crate::sweep::{Design, Group, Settings, Sweep, factor, join};
 use crate::table::Show::{Always, CsvOnly, IfRoom, IfVaried};
@@ -36,17 +38,23 @@ static DESIGN: Design = Design {
 const NUMERIC_SETTINGS: &[&str] =
     &["traces", "ranks", "link_gbps", "link_latency_ms", "capacity", "m", "prefill_chunk"];
 
-const HIT_RATE: Measure = measure("hit_rate", "hit rate", Decimals(3));
-const BYTES: Measure = measure("bytes_per_token", "MB per token", Millions(1));
+const HIT_RATE: Measure =
+    measure("hit_rate", "hit rate", Decimals(3)).with(Sequences("hits", "lookups"));
+const BYTES: Measure =
+    measure("bytes_per_token", "MB per token", Millions(1)).with(Sequences("bytes", "tokens"));
 const STALL: Measure = measure("stall_ms_per_token", "stall ms", Decimals(1));
-const SPEED: Measure = measure("predicted_tps", "predicted tok/s", Decimals(1));
-const MEASURES: [Measure; 9] = [
+const SPEED: Measure =
+    measure("predicted_tps", "predicted tok/s", Decimals(1)).with(Sequences("tokens", "time_s"));
+const RECALL: Measure =
+    measure("recall", "recall", Decimals(3)).with(Sequences("correct", "lookups"));
+const MEASURES: [Measure; 10] = [
     HIT_RATE,
     measure("misses_per_token", "misses per token", Decimals(1)),
     BYTES,
-    measure("recall", "recall", Decimals(3)),
+    RECALL,
     measure("precision", "precision", Decimals(3)),
     STALL,
+    measure("plugin_ms_per_token", "plugin ms", Decimals(2)),
     SPEED,
     measure("floor_share", "floor reached", Percent),
     measure("gap_closed", "gap closed", Percent),
@@ -61,13 +69,14 @@ const COUNTS: [Measure; 6] = [
 ];
 
 const STALL_NOTE: &str = "Decoding only. Stall is modelled, per token.";
-const SWEEP_NOTE: &str = "Decoding only. Stall (per token) and speed are modelled. The floor is the \
-    least time that the arithmetic and the policy's own misses allow. The gap is in reads, from LRU to Belady.";
+const SWEEP_NOTE: &str = "Decoding only. Times (per token) and speed are modelled. ± is the 95% \
+    interval over sequences. The floor is the least time that the arithmetic and the policy's own \
+    misses allow, so it compares predictors and not policies. The gap is in reads, from LRU to Belady.";
 
 const REROUTER_NOTE: &str = "A rerouter's figures are estimates, without quality: a trace cannot show \
     how its choices would change later routing, or the output.";
 
-pub fn section(records: &[&Record]) -> Result<Section> {
+pub fn section(records: &[&Record], options: &Options) -> Result<Section> {
     for record in records {
         let measures =
             MEASURES.iter().chain(&COUNTS).chain(&tables::NETWORK).map(|measure| measure.field);
@@ -83,12 +92,15 @@ pub fn section(records: &[&Record]) -> Result<Section> {
         against_capacity(&heldout, "simulated-bytes", "Simulated MB read per token", BYTES),
         figures::ranks(&heldout, "simulated-ranks", speed, SPEED),
     ];
-    Ok(Section {
+    let section = Section {
         title: "Simulated",
         tables: tables(&sweep, &overall),
         figures: figures.into_iter().flatten().collect(),
         timelines: timelines(&heldout)?,
-    })
+        ..Section::default()
+    };
+    let table = ("simulated-comparison", "Simulated changes");
+    Ok(section.compare(table, &heldout, &[SPEED, BYTES, RECALL], options))
 }
 
 fn settings_of(record: &Record) -> Settings {

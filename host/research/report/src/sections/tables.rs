@@ -1,7 +1,8 @@
 //! The shapes of table that sections share.
 
+use super::uncertainty::Spread;
 use crate::sweep::{Group, Sweep};
-use crate::table::{Column, Unit};
+use crate::table::{Column, Interval, Unit};
 
 /// A column of results: the median of one field.
 #[derive(Clone, Copy)]
@@ -9,10 +10,11 @@ pub struct Measure {
     pub field: &'static str,
     pub heading: &'static str,
     pub unit: Unit,
+    pub spread: Spread,
 }
 
 pub const fn measure(field: &'static str, heading: &'static str, unit: Unit) -> Measure {
-    Measure { field, heading, unit }
+    Measure { field, heading, unit, spread: Spread::None }
 }
 
 /// Of decoding, measured or simulated.
@@ -32,8 +34,25 @@ impl Measure {
         group.median(|record| record.number(self.field))
     }
 
-    fn column(&self, values: impl Iterator<Item = Option<f64>>) -> Column {
-        Column { unit: self.unit, ..Column::new(self.field, self.heading, values) }
+    pub const fn with(self, spread: Spread) -> Self {
+        Self { spread, ..self }
+    }
+
+    pub fn interval(&self, group: &Group) -> Option<Interval> {
+        self.spread.interval(group, self.field, self.of(group)?)
+    }
+
+    /// The ends of its interval, scaled as a figure shows it.
+    pub fn whisker(&self, group: &Group) -> Option<[f64; 2]> {
+        Some(self.interval(group)?.ends(self.of(group)?).map(|end| self.unit.scaled(end)))
+    }
+
+    fn column<'a>(&self, groups: impl Iterator<Item = Option<&'a Group<'a>>> + Clone) -> Column {
+        Column {
+            unit: self.unit,
+            intervals: groups.clone().map(|group| self.interval(group?)).collect(),
+            ..Column::new(self.field, self.heading, groups.map(|group| self.of(group?)))
+        }
     }
 }
 
@@ -41,7 +60,7 @@ impl Measure {
 pub fn list(sweep: &Sweep, measures: &[Measure]) -> Vec<Column> {
     let rows: Vec<_> = sweep.groups.iter().collect();
     let mut columns = sweep.columns(&rows, "");
-    columns.extend(measures.iter().map(|m| m.column(rows.iter().map(|group| m.of(group)))));
+    columns.extend(measures.iter().map(|m| m.column(sweep.groups.iter().map(Some))));
     columns
 }
 
@@ -54,7 +73,7 @@ pub fn pivot(sweep: &Sweep, key: &str, label: &str, measures: &[Measure]) -> Vec
         columns.extend(measures.iter().map(|measure| Column {
             key: format!("{}_{value}", measure.field),
             group: Some(label.replace("{}", &value.to_string())),
-            ..measure.column(groups.clone().map(|group| measure.of(group?)))
+            ..measure.column(groups.clone().map(Option::<&&Group>::copied))
         }));
     }
     columns

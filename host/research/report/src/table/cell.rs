@@ -19,6 +19,13 @@ impl Cell {
         }
     }
 
+    pub fn text_mut(&mut self) -> Option<&mut String> {
+        match self {
+            Self::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
     fn rank(&self) -> (u8, &str) {
         match self {
             Self::Empty => (0, ""),

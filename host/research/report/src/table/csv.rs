@@ -1,14 +1,14 @@
 //! Every column at full precision, for scripts and spreadsheets.
 
-use super::{Cell, Show, Table};
+use super::{Cell, Table};
 use crate::text::printable;
 
 pub fn render(table: &Table) -> String {
-    let columns = || table.columns.iter().filter(|column| column.show != Show::NotCsv);
+    let columns = table.data();
     let line = |fields: Vec<String>| fields.join(",") + "\n";
-    let mut text = line(columns().map(|column| escape(&column.key)).collect());
+    let mut text = line(columns.iter().map(|(key, _)| escape(key)).collect());
     for row in 0..table.height() {
-        let fields = columns().map(|column| match &column.cells[row] {
+        let fields = columns.iter().map(|(_, cells)| match &cells[row] {
             Cell::Text(text) => escape(text),
             other => other.to_string(),
         });

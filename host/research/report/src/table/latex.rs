@@ -71,6 +71,7 @@ fn escape(text: &str) -> String {
             '[' | '*' => escaped.extend(['{', c, '}']),
             '-' | '\'' if escaped.ends_with(c) => escaped.extend(['{', '}', c]),
             '\\' => escaped += r"\textbackslash{}",
+            '±' => escaped += r"$\pm$",
             '~' => escaped += r"\textasciitilde{}",
             '^' => escaped += r"\textasciicircum{}",
             '`' => escaped += r"\textasciigrave{}",

@@ -3,6 +3,7 @@
 mod cell;
 pub mod csv;
 pub mod html;
+pub mod json;
 pub mod latex;
 pub mod markdown;
 pub mod terminal;
@@ -26,6 +27,26 @@ pub struct Column {
     pub show: Show,
     pub unit: Unit,
     pub cells: Vec<Cell>,
+    /// One for each cell, or none at all.
+    pub intervals: Vec<Option<Interval>>,
+}
+
+/// How far from a figure the truth may lie.
+#[derive(Clone, Copy)]
+pub enum Interval {
+    /// The 95% interval reaches this far to each side.
+    Margin(f64),
+    /// The least and the most of several samples.
+    Range([f64; 2]),
+}
+
+impl Interval {
+    pub fn ends(self, value: f64) -> [f64; 2] {
+        match self {
+            Self::Margin(margin) => [value - margin, value + margin],
+            Self::Range(ends) => ends,
+        }
+    }
 }
 
 /// Where a column appears. Every format but CSV drops a column that is empty.
@@ -45,18 +66,23 @@ pub enum Show {
 pub enum Unit {
     Exact,
     Decimals(usize),
+    /// With two decimals.
+    Thousands,
     Millions(usize),
     Percent,
     /// With two decimals.
     FinePercent,
+    /// A percentage with one decimal, and its sign.
+    Change,
 }
 
 impl Unit {
     pub fn scaled(self, number: f64) -> f64 {
         match self {
             Self::Exact | Self::Decimals(_) => number,
+            Self::Thousands => number / 1e3,
             Self::Millions(_) => number / 1e6,
-            Self::Percent | Self::FinePercent => number * 100.0,
+            Self::Percent | Self::FinePercent | Self::Change => number * 100.0,
         }
     }
 
@@ -64,12 +90,31 @@ impl Unit {
         let (places, suffix) = match self {
             Self::Exact => return number.to_string(),
             Self::Decimals(places) | Self::Millions(places) => (places, ""),
+            Self::Thousands => (2, ""),
             Self::Percent => (0, "%"),
             Self::FinePercent => (2, "%"),
+            Self::Change => (1, "%"),
         };
         let text = format!("{:.places$}{suffix}", self.scaled(number));
         let is_zero = !text.contains(|c| matches!(c, '1'..='9'));
-        if is_zero { text.replace('-', "") } else { text }
+        match self {
+            _ if is_zero => text.replace('-', ""),
+            Self::Change if number > 0.0 => format!("+{text}"),
+            _ => text,
+        }
+    }
+
+    pub fn text_with(self, number: f64, interval: Option<Interval>) -> String {
+        let text = self.text(number);
+        match interval {
+            None => text,
+            Some(Interval::Margin(margin)) => {
+                format!("{text} ± {}", self.text(margin).trim_matches(['+', '%']))
+            }
+            Some(Interval::Range([least, most])) => {
+                format!("{text} ({} to {})", self.text(least), self.text(most))
+            }
+        }
     }
 }
 
@@ -82,6 +127,7 @@ impl Column {
             show: Show::Always,
             unit: Unit::Exact,
             cells: cells.into_iter().map(Into::into).collect(),
+            intervals: Vec::new(),
         }
     }
 
@@ -90,8 +136,19 @@ impl Column {
     }
 
     fn text(&self, row: usize) -> String {
-        let cell = &self.cells[row];
-        cell.number().map_or_else(|| cell.to_string(), |number| self.unit.text(number))
+        let (cell, interval) = (&self.cells[row], self.intervals.get(row).copied().flatten());
+        cell.number().map_or_else(|| cell.to_string(), |it| self.unit.text_with(it, interval))
+    }
+
+    /// The ends of its intervals as two columns, if it has any.
+    fn ends(&self) -> Vec<(String, Vec<Cell>)> {
+        let end = |(side, name): (usize, &str)| {
+            let pairs = self.cells.iter().zip(&self.intervals);
+            let ends = pairs.map(|(cell, it)| Some(it.as_ref()?.ends(cell.number()?)[side]));
+            (format!("{}_{name}", self.key), ends.map(Cell::from).collect())
+        };
+        let has_any = self.intervals.iter().any(Option::is_some);
+        ["low", "high"].into_iter().enumerate().filter(|_| has_any).map(end).collect()
     }
 }
 
@@ -106,6 +163,13 @@ struct View<'a> {
 impl Table {
     fn height(&self) -> usize {
         self.columns.first().map_or(0, |column| column.cells.len())
+    }
+
+    /// The headings and cells that programs get. The ends of intervals come last.
+    fn data(&self) -> Vec<(String, Vec<Cell>)> {
+        let columns = || self.columns.iter().filter(|column| column.show != Show::NotCsv);
+        let values = columns().map(|column| (column.key.clone(), column.cells.clone()));
+        values.chain(columns().flat_map(Column::ends)).collect()
     }
 
     /// Moves the constant columns of the `foldable` sorts into the caption.

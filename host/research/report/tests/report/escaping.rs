@@ -43,6 +43,6 @@ fn no_field_can_add_markup_to_the_page_or_a_figure() {
 #[test]
 fn wide_characters_keep_the_terminal_aligned() {
     let runs = ["東京東京東京", "abcdefghijkl"].map(|name| run(json!({"predictor": name, "m": 8})));
-    let table = titan_report::terminal(&runs).unwrap();
+    let table = titan_report::terminal(&runs, &Default::default()).unwrap();
     assert!(table.contains("東京東京東京  8") && table.contains("abcdefghijkl  8"), "{table}");
 }

@@ -1,7 +1,9 @@
 mod bytes;
 mod escaping;
 mod figures;
+mod intervals;
 mod measured;
+mod options;
 mod replayed;
 mod results;
 mod simulated;

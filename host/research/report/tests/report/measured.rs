@@ -69,7 +69,8 @@ fn runs_that_went_wrong_are_shown_and_count_in_no_median() {
 #[test]
 fn a_file_named_twice_counts_once() {
     let results = Results::of(&[run(json!({}))]);
-    let twice = Report::read(&[results.path.clone(), results.path.clone()]).unwrap();
+    let twice =
+        Report::read(&[results.path.clone(), results.path.clone()], &results.options).unwrap();
     assert_eq!(twice.tables(Format::Csv), results.tables(Format::Csv));
 }
 

@@ -52,7 +52,10 @@ fn the_tables_in_a_terminal() {
         keys("lru", 400),
         keys("belady", 250),
     ];
-    insta::assert_snapshot!("terminal", titan_report::terminal(&records).unwrap());
+    insta::assert_snapshot!(
+        "terminal",
+        titan_report::terminal(&records, &Default::default()).unwrap()
+    );
 }
 
 fn with_timeline(misses: Value) -> Results {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use titan_report::{Format, Report};
+use titan_report::{Format, Options, Report};
 
 pub type Row = BTreeMap<String, String>;
 
@@ -40,6 +40,7 @@ pub fn simulation(changes: Value) -> Value {
 pub struct Results {
     folder: TempDir,
     pub path: PathBuf,
+    pub options: Options,
 }
 
 impl Results {
@@ -51,11 +52,11 @@ impl Results {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("results.jsonl");
         fs::write(&path, text).unwrap();
-        Self { folder, path }
+        Self { folder, path, options: Options::default() }
     }
 
     fn report(&self) -> anyhow::Result<Report> {
-        Report::read(std::slice::from_ref(&self.path))
+        Report::read(std::slice::from_ref(&self.path), &self.options)
     }
 
     /// With the file's folder left out.

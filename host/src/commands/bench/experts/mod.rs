@@ -75,6 +75,9 @@ impl Benchmark for Sweep<'_> {
             let name = DEFAULT_REROUTER.choose(&model);
             candidates.rerouters = sweep::bundled(&sandbox, &[name])?.rerouters;
         }
+        if flags.pool.is_empty() {
+            candidates.warn_if_default_is_named(self.base.default_policy);
+        }
         let rerouters = rerouters(&candidates, shared.plugins.lossy)?;
 
         let mut grid = Grid::new(self.base.clone());

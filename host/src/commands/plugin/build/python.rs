@@ -12,6 +12,9 @@ use crate::commands::plugin::project::Project;
 const TOOL: &str = "componentize-py";
 const PACKAGE: &str = "componentize-py==0.25.1";
 const GLUE: &str = include_str!("../../../../templates/glue/titan_entry.py");
+/// For a plugin that is a class of the Python package's.
+const CLASSES: &str = include_str!("../../../../embedded/plugins.py");
+const CLASS_GLUE: &str = include_str!("../../../../templates/glue/titan_exports.py");
 
 pub fn build(project: &Project, out: &Path) -> Result<()> {
     // The package has no `__main__`.
@@ -35,6 +38,8 @@ pub fn build(project: &Project, out: &Path) -> Result<()> {
 
     let glue = fresh_folder(project, "glue")?;
     write(&glue.join("titan_entry.py"), GLUE)?;
+    write(&glue.join("titan_host.py"), CLASSES)?;
+    write(&glue.join("titan_exports.py"), CLASS_GLUE)?;
     let mut componentize = subcommand("componentize");
     componentize.args(["titan_entry", "--python-path", ".", "--python-path"]).arg(glue);
     tool::build(project, TOOL, componentize.arg("--output").arg(out)).map(drop)

@@ -15,6 +15,8 @@ pub fn speed(sweep: &Sweep, title: &str) -> Vec<Figure> {
     let speed_label = || format!("{title} (bytes/s)");
     let speed = |group: &Group| DECODE_SPEED.formula.of(group, None);
     let point = |group: &Group| group.get("batch_size").number().zip(speed(group));
+    let interval = |group: &Group| DECODE_SPEED.formula.interval(group);
+    let whisker = |group: &Group| Some(interval(group)?.ends(speed(group)?));
     let sweep = sweep.only(|group| point(group).is_some());
     let Some(first) = sweep.groups.first() else { return Vec::new() };
 
@@ -33,8 +35,13 @@ pub fn speed(sweep: &Sweep, title: &str) -> Vec<Figure> {
     if sweep.values("batch_size").len() == 1 {
         let bars = sweep.groups.iter().filter_map(|group| {
             let speed = speed(group)?;
-            let remark = DECODE_SPEED.unit.text(speed);
-            Some(Bar { label: join(setup(group)), lengths: vec![speed], remark })
+            Some(Bar {
+                label: join(setup(group)),
+                lengths: vec![speed],
+                remark: DECODE_SPEED.unit.text_with(speed, interval(group)),
+                subject: group.get("model").to_string(),
+                whisker: whisker(group),
+            })
         });
         let title = format!("{title} at batch {}", first.get("batch_size"));
         return paged(NAME, &title, &remark, bars.collect(), |bars| {
@@ -44,6 +51,7 @@ pub fn speed(sweep: &Sweep, title: &str) -> Vec<Figure> {
     let series = sweep.across("batch_size").into_iter().map(|groups| Series {
         label: join(setup(groups[0])),
         traits: setup(groups[0]),
+        whiskers: groups.iter().filter_map(|it| Some((point(it)?.0, whisker(it)?))).collect(),
         points: groups.into_iter().filter_map(point).collect(),
         level: None,
     });

@@ -39,7 +39,7 @@ impl Layout {
         is_timed: true,
         note: "Without warm-ups. A chunk here is one batch of prompts, and a unit one of the \
                model's ids. Times are means, and rates are sums over all rows and batches \
-               divided by their time.",
+               divided by their time. ± is a 95% interval over batches and rounds.",
     };
     pub const WARMUP: Self = Self {
         name: "bytes-warmup",
@@ -63,7 +63,12 @@ impl Layout {
             let values = sweep.groups.iter().zip(&baseline).map(|(group, &baseline)| {
                 quantity.formula.of(group, baseline).filter(|_| is_ok_group(group))
             });
-            Column { unit: quantity.unit, ..Column::new(quantity.key, quantity.heading, values) }
+            let intervals = sweep.groups.iter().map(|it| quantity.formula.interval(it)).collect();
+            Column {
+                unit: quantity.unit,
+                intervals,
+                ..Column::new(quantity.key, quantity.heading, values)
+            }
         };
 
         let mut columns = self.settings(sweep);

@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use self::layout::Layout;
 use self::status::{has_random_weights, is_ok, is_ok_group, is_warmup};
 use super::{Section, settings};
+use crate::Options;
 use crate::record::Record;
 use crate::sweep::{Design, Settings, Sweep, factor};
 use crate::table::Cell;
@@ -37,7 +38,7 @@ static DESIGN: Design = Design {
 const NUMERIC_SETTINGS: &[&str] =
     &["batch_size", "max_new_tokens", "threads", "memory_bytes", "temperature", "top_k", "top_p"];
 
-pub fn section(records: &[&Record]) -> Result<Section> {
+pub fn section(records: &[&Record], options: &Options) -> Result<Section> {
     records.iter().try_for_each(|record| check(record))?;
     let records = || records.iter().copied();
     // A cell that fails while warming up has no other record, and Speed must still show it.
@@ -48,7 +49,7 @@ pub fn section(records: &[&Record]) -> Result<Section> {
     let layouts = [(&Layout::SPEED, &measured), (&Layout::WARMUP, &warmups)];
     let layouts = layouts.into_iter().chain([(&Layout::COMPRESSION, &ok)]);
     let layouts = layouts.filter(|(_, sweep)| !sweep.groups.is_empty());
-    Ok(Section {
+    let section = Section {
         title: "Byte models",
         tables: layouts.map(|(layout, sweep)| layout.table(sweep)).collect(),
         figures: match ok.groups.is_empty() {
@@ -56,7 +57,9 @@ pub fn section(records: &[&Record]) -> Result<Section> {
             true => figure::speed(&ok_warmups, "Decoding speed of warm-ups"),
         },
         ..Section::default()
-    })
+    };
+    let table = ("bytes-comparison", "Changes in speed");
+    Ok(section.compare(table, &ok, &[quantities::DECODE_CHANGE], options))
 }
 
 fn check(record: &Record) -> Result<()> {

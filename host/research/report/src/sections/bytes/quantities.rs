@@ -2,7 +2,10 @@
 //! weighs more than a short one.
 
 use crate::record::Record;
+use crate::sections::tables::{Measure, measure};
+use crate::sections::uncertainty::Spread;
 use crate::sweep::Group;
+use crate::table::Interval;
 use crate::table::Unit::{self, Decimals, Percent};
 
 const SAMPLES: &str = "num_samples";
@@ -73,6 +76,9 @@ const fn of(key: &'static str, heading: &'static str, places: usize, formula: Fo
 pub const SAMPLE_COUNT: Quantity = of("num_samples", "Samples", 0, Sum(SAMPLES));
 pub const DECODE_SPEED: Quantity =
     of("decode_bytes_per_sec", "Decode bytes/s", 1, Ratio(NEW_BYTES, DECODE_TIME));
+pub const DECODE_CHANGE: Measure =
+    measure(DECODE_SPEED.key, DECODE_SPEED.heading, DECODE_SPEED.unit)
+        .with(Spread::RunSums(NEW_BYTES, DECODE_TIME));
 const PROMPT_SIZE: Quantity = of("prompt_bytes", "Prompt bytes", 1, Ratio(PROMPT_BYTES, SAMPLES));
 const PREFILL_MS: Quantity = of("prefill_ms", "Prefill ms/chunk", 1, MeanMs(PREFILL_TIME));
 const DECODE_MS: Quantity = of("decode_ms", "Decode ms/chunk", 1, MeanMs(DECODE_TIME));
@@ -112,6 +118,18 @@ pub const COMPRESSION: &[Quantity] = &[
 ];
 
 impl Formula {
+    /// Over batches and rounds, for a speed in bytes.
+    pub fn interval(self, group: &Group) -> Option<Interval> {
+        let Ratio(
+            above @ (PROMPT_BYTES | NEW_BYTES),
+            below @ (PREFILL_TIME | DECODE_TIME | TOTAL_TIME),
+        ) = self
+        else {
+            return None;
+        };
+        Spread::RunSums(above, below).interval(group, "", self.of(group, None)?)
+    }
+
     /// The formula's value, from the records that have its fields. `baseline` is the group with
     /// the same settings at batch 1.
     pub fn of(self, group: &Group, baseline: Option<&Group>) -> Option<f64> {

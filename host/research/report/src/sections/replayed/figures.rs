@@ -3,7 +3,9 @@
 use super::measures::{DRAIN, HIT_RATIO, LOAD, TTFT};
 use crate::figure::{Bar, Bars, Figure, Lines, Plot, Series};
 use crate::sections::figures::{in_pages_of, paged, side_by_side};
+use crate::sections::tables::Measure;
 use crate::sweep::{Group, Sweep, join};
+use crate::table::Unit::Thousands;
 
 pub const LOAD_LABEL: &str = "Offered load (requests/s)";
 const TTFT_TITLE: &str = "Simulated time to the first token";
@@ -14,16 +16,27 @@ const SETUPS_IN_A_FIGURE: usize = 6;
 const DRAIN_LIMIT_PERCENT: f64 = 10.0;
 
 /// A line for each setup, as the factor `varied` changes.
-fn lines(sweep: &Sweep, varied: &str, point: impl Fn(&Group) -> Option<(f64, f64)>) -> Vec<Series> {
-    let phrases = sweep.namer(varied);
-    let series = sweep.across(varied).into_iter().map(|groups| {
-        let mut phrases = phrases(groups[0]);
-        phrases.retain(|phrase| !phrase.is_empty());
-        let (label, last) = (join(phrases.clone()), phrases.pop().unwrap_or_default());
-        let points = groups.into_iter().filter_map(&point).collect();
-        Series { label, traits: [last, join(phrases)], points, level: None }
+fn lines(
+    sweep: &Sweep,
+    varied: &str,
+    x: &dyn Fn(&Group) -> Option<f64>,
+    y: Measure,
+) -> Vec<Series> {
+    let (phrases, traits) = (sweep.namer(varied), sweep.traits(varied));
+    let series = sweep.across(varied).into_iter().map(|groups| Series {
+        label: join(phrases(groups[0])),
+        traits: traits(groups[0]),
+        ..line(&groups, x, y)
     });
     series.filter(|series| !series.points.is_empty()).collect()
+}
+
+fn line(groups: &[&Group], x: &dyn Fn(&Group) -> Option<f64>, y: Measure) -> Series {
+    Series {
+        points: groups.iter().filter_map(|it| Some((x(it)?, y.unit.scaled(y.of(it)?)))).collect(),
+        whiskers: groups.iter().filter_map(|it| x(it).zip(y.whisker(it))).collect(),
+        ..Series::default()
+    }
 }
 
 fn axes(x_label: &str, y_label: &str, series: Vec<Series>) -> Lines {
@@ -37,11 +50,15 @@ pub fn ttft(sweep: &Sweep) -> Vec<Figure> {
         return ttft_bars(sweep);
     }
     let phrases = sweep.namer("rho");
+    let subject = sweep.traits("rho");
     let line = |loads: &[&Group], index: usize| {
-        let traits = [join(phrases(loads[0])), TTFT[index].heading.to_owned()];
-        let point = |group: &&Group| Some((LOAD.of(group)?, ttft_s(group)?[index]));
-        let points = loads.iter().filter_map(point).collect();
-        Series { label: join(traits.clone()), traits, points, level: None }
+        let (percentile, seconds) =
+            (TTFT[index].heading, Measure { unit: Thousands, ..TTFT[index] });
+        Series {
+            label: join(phrases(loads[0]).into_iter().chain([percentile.to_owned()])),
+            traits: [join(subject(loads[0])), percentile.to_owned()],
+            ..line(loads, &|group| LOAD.of(group), seconds)
+        }
     };
     let setups = sweep.across("rho").into_iter();
     let setups = setups.map(|loads| [0, 1, 2].map(|index| line(&loads, index))).collect();
@@ -56,7 +73,8 @@ fn ttft_bars(sweep: &Sweep) -> Vec<Figure> {
     let bars = sweep.groups.iter().filter_map(|group| {
         let [p50, p90, p99] = ttft_s(group)?;
         let (lengths, remark) = (vec![p50, p90 - p50, p99 - p90], format!("p99 {p99:.2}"));
-        Some(Bar { label: join(phrases(group)), lengths, remark })
+        let whisker = Measure { unit: Thousands, ..TTFT[2] }.whisker(group);
+        Some(Bar { label: join(phrases(group)), lengths, remark, whisker, ..Bar::default() })
     });
     paged("replay-ttft", TTFT_TITLE, &sweep.common(""), bars.collect(), |bars| {
         let parts = TTFT.map(|percentile| format!("up to {}", percentile.heading)).into();
@@ -79,7 +97,7 @@ pub fn hit_ratio(sweep: &Sweep) -> Vec<Figure> {
         _ if sweep.values("rho").len() > 1 => ("rho", &load, LOAD_LABEL, "load"),
         _ => return side_by_side(sweep, name, label, HIT_RATIO),
     };
-    let series = lines(sweep, varied, |group| x(group).zip(HIT_RATIO.of(group)));
+    let series = lines(sweep, varied, x, HIT_RATIO);
     paged(name, &format!("{label} against {noun}"), &sweep.common(varied), series, |series| {
         Plot::Lines(axes(x_label, label, series))
     })
@@ -87,14 +105,13 @@ pub fn hit_ratio(sweep: &Sweep) -> Vec<Figure> {
 
 /// Where a line crosses the limit, its setup stops keeping up.
 pub fn drain(sweep: &Sweep) -> Vec<Figure> {
-    let point = |group: &Group| LOAD.of(group).zip(DRAIN.of(group).map(|share| 100.0 * share));
-    let mut series = lines(sweep, "rho", point);
+    let mut series = lines(sweep, "rho", &|group| LOAD.of(group), DRAIN);
     series.retain(|series| series.points.len() > 1);
     let title = "Simulated drain tail against load";
     paged("replay-drain", title, &sweep.common("rho"), series, |mut series| {
         let label = "subcritical limit".to_owned();
         let (traits, level) = ([label.clone(), String::new()], Some(DRAIN_LIMIT_PERCENT));
-        series.push(Series { label, traits, points: Vec::new(), level });
+        series.push(Series { label, traits, level, ..Series::default() });
         Plot::LogLines(axes(LOAD_LABEL, "Drain tail (% of the window)", series))
     })
 }

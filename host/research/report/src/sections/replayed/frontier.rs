@@ -3,11 +3,11 @@
 use anyhow::Result;
 
 use super::figures::LOAD_LABEL;
-use super::measures::{CAVEAT, LOAD, is_subcritical};
+use super::measures::{CAVEAT, LOAD, RANGES, is_subcritical};
 use super::summary;
 use crate::figure::{Bar, Bars, Figure, Plot};
 use crate::record::Record;
-use crate::sections::figures::paged;
+use crate::sections::figures::{paged, side_by_side};
 use crate::sections::tables::{self, Measure, measure};
 use crate::sweep::{Design, Group, Sweep, factor, join};
 use crate::table::Show::{Always, IfRoom, IfVaried};
@@ -20,6 +20,8 @@ static SEARCHES: Design = Design {
         factor("workload_mode", IfVaried, "{}"),
         factor("criterion", IfRoom, "{}"),
         factor("topology", Always, "{}"),
+        factor("replicas", IfVaried, "replicas={}"),
+        factor("routing", IfVaried, "{}"),
         factor("blocks", IfRoom, "{} blocks"),
         factor("policy", IfRoom, "{}"),
     ],
@@ -67,7 +69,7 @@ pub fn table(sweep: &Sweep, limits: &[Limit]) -> Option<Table> {
         limits.iter().map(|limit| rho(limit.fails)).collect(),
     ];
     let mut columns = sweep.columns(&setups, "rho");
-    for (Measure { field, heading, unit }, cells) in FINDINGS.into_iter().zip(cells) {
+    for (Measure { field, heading, unit, .. }, cells) in FINDINGS.into_iter().zip(cells) {
         columns.push(Column { unit, ..Column::new(field, heading, cells) });
     }
     let (title, notes) = ("Simulated subcritical frontier", vec![CAVEAT.to_owned()]);
@@ -86,7 +88,7 @@ pub fn figure(sweep: &Sweep, limits: &[Limit]) -> Vec<Figure> {
         };
         let passes = passes.unwrap_or(0.0);
         let lengths = vec![passes, fails.map_or(0.0, |fails| fails - passes)];
-        Bar { label: join(phrases(limit.setup)), lengths, remark }
+        Bar { label: join(phrases(limit.setup)), lengths, remark, ..Bar::default() }
     };
     let (title, bars) = ("Simulated subcritical frontier", limits.iter().map(bar).collect());
     paged("replay-frontier", title, &sweep.common("rho"), bars, |bars| {
@@ -96,11 +98,30 @@ pub fn figure(sweep: &Sweep, limits: &[Limit]) -> Vec<Figure> {
 }
 
 /// What `--search` and `--ttft-target` found.
-pub fn searches(records: &[Record]) -> Result<Option<Table>> {
+pub fn findings(records: &[Record]) -> Result<Sweep<'_>> {
     for record in records {
         record.check_numbers(FINDINGS.map(|finding| finding.field))?;
     }
-    let columns = tables::list(&Sweep::new(&SEARCHES, records), &FINDINGS);
-    let (title, notes) = ("Highest simulated load found", vec![CAVEAT.to_owned()]);
-    Ok((!records.is_empty()).then_some(Table { name: "replay-search", title, columns, notes }))
+    Ok(Sweep::new(&SEARCHES, records).without_usual("replicas", 1.0))
+}
+
+pub fn searches(findings: &Sweep) -> Option<Table> {
+    let has_ranges = findings.groups.iter().any(|group| FINDINGS[1].interval(group).is_some());
+    let notes = [CAVEAT].into_iter().chain(has_ranges.then_some(RANGES)).map(str::to_owned);
+    (!findings.groups.is_empty()).then(|| Table {
+        name: "replay-search",
+        title: "Highest simulated load found",
+        columns: tables::list(findings, &FINDINGS),
+        notes: notes.collect(),
+    })
+}
+
+/// The highest load that meets each search's own criterion, its latency target included.
+pub fn search_figure(findings: &Sweep, is_only_frontier: bool) -> Vec<Figure> {
+    let name = if is_only_frontier { "replay-frontier" } else { "replay-search" };
+    let label = match Vec::from_iter(findings.values("criterion"))[..] {
+        [criterion] => format!("Highest simulated requests/s: {criterion}"),
+        _ => "Highest simulated requests/s".to_owned(),
+    };
+    side_by_side(findings, name, &label, FINDINGS[1])
 }

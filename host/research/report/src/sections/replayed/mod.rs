@@ -7,9 +7,12 @@ mod summary;
 
 use anyhow::Result;
 
-use self::measures::{CAVEAT, DETAILS, HIT_RATIO, MEASURES, TTFT, is_subcritical};
+use self::measures::{
+    CAVEAT, DETAILS, DRAIN, HIT_RATIO, LOAD, MEASURES, RANGES, TTFT, is_subcritical,
+};
 use super::Section;
 use super::tables::{self, Measure};
+use crate::Options;
 use crate::record::Record;
 use crate::sweep::{Design, Group, Sweep, factor};
 use crate::table::Show::{Always, CsvOnly, IfRoom, IfVaried};
@@ -21,6 +24,8 @@ static DESIGN: Design = Design {
         factor("trace", IfVaried, "trace {}"),
         factor("workload_mode", IfVaried, "{}"),
         factor("topology", IfRoom, "{}"),
+        factor("replicas", IfVaried, "replicas={}"),
+        factor("routing", IfVaried, "{}"),
         factor("blocks", IfRoom, "{} blocks"),
         factor("policy", IfRoom, "{}"),
         factor("rho", IfRoom, "rho {}"),
@@ -30,25 +35,33 @@ static DESIGN: Design = Design {
     settings: summary::settings,
 };
 
-pub fn section(summaries: &[&Record]) -> Result<Section> {
-    let (cells, searches) = (summary::cells(summaries)?, summary::searches(summaries)?);
-    for cell in &cells {
+pub fn section(summaries: &[&Record], options: &Options) -> Result<Section> {
+    // A search's probes would clutter the figures, and its findings have their own table.
+    let (sweeps, searches): (Vec<&Record>, Vec<_>) =
+        summaries.iter().partition(|summary| summary.get("searches").is_null());
+    let kept = |mut records: Vec<Record>| {
+        records.retain(|record| options.keeps(record));
+        records
+    };
+    let (cells, probes) = (kept(summary::cells(&sweeps)?), kept(summary::cells(&searches)?));
+    for cell in cells.iter().chain(&probes) {
         cell.check_numbers(MEASURES.iter().chain(&DETAILS).map(|measure| measure.field))?;
     }
-    let sweep = Sweep::new(&DESIGN, &cells);
-    if sweep.groups.is_empty() {
+    let all = Sweep::new(&DESIGN, cells.iter().chain(&probes)).without_usual("replicas", 1.0);
+    if all.groups.is_empty() {
         return Ok(Section::default());
     }
-    let limits = frontier::limits(&sweep);
-    // A search's own table says the same, or what holds for its target.
-    let has_sweeps = summaries.iter().any(|summary| summary.get("searches").is_null());
-    let frontier = frontier::table(&sweep, &limits).filter(|_| has_sweeps);
-    let tables = [Some(table(&sweep)), frontier, frontier::searches(&searches)?];
+    let sweep = Sweep::new(&DESIGN, &cells).without_usual("replicas", 1.0);
+    let (limits, findings) = (frontier::limits(&sweep), kept(summary::searches(&searches)?));
+    let findings = frontier::findings(&findings)?;
+    let tables =
+        [Some(table(&all)), frontier::table(&sweep, &limits), frontier::searches(&findings)];
     let figures = [
         figures::ttft(&sweep),
         figures::hit_ratio(&sweep),
         figures::drain(&sweep),
         frontier::figure(&sweep, &limits),
+        frontier::search_figure(&findings, limits.is_empty()),
     ];
     Ok(Section {
         title: "Simulated serving",
@@ -62,6 +75,10 @@ fn table(sweep: &Sweep) -> Table {
     let mut columns = tables::list(sweep, &[&MEASURES[..], &DETAILS].concat());
     for column in &mut columns {
         let is_among = |measures: &[Measure]| measures.iter().any(|it| it.field == column.key);
+        // The figures show these ranges, for which a row has no room.
+        if is_among(&[TTFT[0], TTFT[1], DRAIN]) {
+            column.intervals.clear();
+        }
         if is_among(&DETAILS) {
             column.show = CsvOnly;
         } else if is_among(&TTFT) {
@@ -93,6 +110,11 @@ fn gap_closed<'a>(sweep: &'a Sweep) -> impl Fn(&Group) -> Option<f64> + 'a {
 }
 
 fn notes(sweep: &Sweep) -> Vec<String> {
-    let caveat = [CAVEAT.to_owned()];
-    caveat.into_iter().chain(sweep.constants.iter().cloned()).chain(sweep.sources()).collect()
+    let has_ranges = sweep.groups.iter().any(|group| LOAD.interval(group).is_some());
+    let caveats = [CAVEAT].into_iter().chain(has_ranges.then_some(RANGES));
+    caveats
+        .map(str::to_owned)
+        .chain(sweep.constants.iter().cloned())
+        .chain(sweep.sources())
+        .collect()
 }

@@ -9,15 +9,19 @@ use crate::sweep::Settings;
 
 const HASH_DIGITS: usize = 8;
 /// What a cell takes from its summary.
-const SHARED: [&str; 7] = [
+const SHARED: [&str; 8] = [
     "workload_mode",
     "subcritical_rule",
     "block_size",
     "token_budget",
+    "sample_seed",
     "source_sha256",
     "profile_sha256",
     "attention_profile_sha256",
 ];
+
+const NUMERIC_SETTINGS: [&str; 6] =
+    ["blocks", "rho", "block_size", "token_budget", "replicas", "sample_seed"];
 
 pub fn cells(summaries: &[&Record]) -> Result<Vec<Record>> {
     for summary in summaries {
@@ -66,7 +70,9 @@ fn unpack(summaries: &[&Record], list: &str, noun: &str) -> Result<Vec<Record>> 
 }
 
 pub fn settings(record: &Record) -> Settings {
-    let mut settings = settings::of(record, &["blocks", "rho", "block_size", "token_budget"]);
+    let mut settings = settings::of(record, &NUMERIC_SETTINGS);
+    settings.retain(|key, seed| key != "sample_seed" || seed.number() != Some(0.0));
+    settings.entry("replicas".to_owned()).or_insert(Some(1.0).into());
     // These are results, or follow from rho.
     settings.retain(|key, _| !key.ends_with("_sha256") && key != "subcritical_gate");
     let profile = record.text("profile_sha256").or(record.text("attention_profile_sha256"));

@@ -1,0 +1,1 @@
+../../python/titan_host/_plugins.py
