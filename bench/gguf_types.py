@@ -62,7 +62,8 @@ def quantised(llama: Llama, kind: str, layers: range) -> Path:
     """These layers' matrices have this type, the others' Q8_0, and the embedding Q6_K."""
     pattern = rf"blk\.({'|'.join(map(str, layers))})\.{MATRIX}"
     flags: list[Argument] = ["--token-embedding-type", "q6_k", "--tensor-type", f"{pattern}={kind}"]
-    if kind in CODED:
+    # Without one, Q2_K leaves nothing of so small a model.
+    if kind in [*CODED, "Q2_K"]:
         flags += ["--imatrix", importance_matrix(llama)]
     program = llama.bin / "llama-quantize"
     path = made(

@@ -1,33 +1,32 @@
 #!/usr/bin/env bash
-# On a machine with an NVIDIA GPU and nvcc on the PATH: builds the CUDA host, compares each kernel
-# with its CPU twin and each test model with upstream's answers, and runs the benchmark.
+# Builds the CUDA host with the nvcc on the PATH, and checks it on this machine's GPU with run.sh.
 # usage: tools/cuda/check.sh [BENCH_FLAG...]
-# The flags replace the default benchmark, which has full-size models with random weights.
+#        tools/cuda/check.sh --archive FILE.tar.xz    packs all that run.sh needs, for another machine
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/../.." && pwd)
-results=$root/target/cuda/results
-host=$root/target/cuda/release/titan-host
+kit=$root/target/cuda/titan-cuda-check
 
 # The dependencies are shared with the plain build, whose titan-host is left alone.
-with_cuda() (
-  cd "$root"
-  read -ra flags <<<"${TITAN_CARGO_FLAGS:-}"
-  CARGO_BUILD_BUILD_DIR=target CARGO_TARGET_DIR=target/cuda \
-    cargo "$1" "${flags[@]}" --release --locked --workspace --features titan-host/cuda "${@:2}"
-)
+read -ra flags <<<"${TITAN_CARGO_FLAGS:-}"
+built=$(cd "$root" && CARGO_BUILD_BUILD_DIR=target CARGO_TARGET_DIR=target/cuda \
+  cargo build "${flags[@]}" --release --locked --workspace --features titan-host/cuda \
+  --bin titan-host --test cuda --message-format json-render-diagnostics)
+parity=$(sed -n 's/.*"executable":"\([^"]*\/cuda-[0-9a-f]*\)".*/\1/p' <<<"$built")
 
-with_cuda build --bin titan-host --test cuda
-rm -rf "$results"
-mkdir -p "$results"
+rm -rf "$kit"
+mkdir -p "$kit/tests/fixtures" "$kit/engines/cuda"
+strip -o "$kit/titan-host" "$root/target/cuda/release/titan-host"
+(cd "$root" && strip -o "$kit/parity" "$parity")
+cp -RL "$root"/tests/fixtures/{bolmo*,gpt-neox*,hnet-*} "$kit/tests/fixtures"
+cp -R "$root/host/src" "$kit/code"
+cp "$root/tools/cuda/run.sh" "$root"/LICENSE-* "$kit"
 
-"$host" selftest | tee "$results/selftest.txt"
-with_cuda test --test cuda -- models:: windows:: | tee "$results/parity.txt"
-grep --quiet 'ok\. [1-9]' "$results/parity.txt"
-
-(($#)) || set -- --model hnet=random:hnet_2stage_XL --model hnet_serial=random:hnet_2stage_XL \
-  --model bolmo=random:Bolmo-1B --model pythia=random:pythia-1.4b \
-  --workload "code=$root/host/src" --prompt-bytes 256,1024 --batch 1,16 --max-tokens 128
-"$host" bench --engine cuda --out "$results/bench.jsonl" "$@"
-"$host" report "$results/bench.jsonl" --out "$results/report"
-echo "The results are in $results"
+if [[ ${1:-} == --archive ]]; then
+  archive=${2:?usage: tools/cuda/check.sh --archive FILE.tar.xz}
+  tar -cJf "$archive.partial" -C "$kit/.." titan-cuda-check
+  mv "$archive.partial" "$archive"
+  echo "wrote $archive ($(du -h "$archive" | cut -f1)); unpack it and run titan-cuda-check/run.sh"
+else
+  "$kit/run.sh" "$@"
+fi

@@ -48,8 +48,10 @@ nvcc --fatbin --generate-code 'arch=compute_80,code=[sm_80,sm_90]' --Werror all-
 
 cc -shared -fPIC -O2 -fno-strict-aliasing -Wall -Werror -Wno-unknown-pragmas \
   -isystem "$CUDA_HOME/include" engines/cuda/tests/emulator/{emulator,driver}.c -lm -o "$work/driver.so"
+XZ_OPT=-1 tools/cuda/check.sh --archive "$work/check.tar.xz"
+tar -xf "$work/check.tar.xz" -C "$work"
 # The emulator runs one launch at a time.
-LD_PRELOAD=$work/driver.so RUST_TEST_THREADS=1 tools/cuda/check.sh \
+LD_PRELOAD=$work/driver.so RUST_TEST_THREADS=1 "$work/titan-cuda-check/run.sh" \
   --model hnet=tests/fixtures/hnet-2stage --model bolmo=tests/fixtures/bolmo \
   --workload code=tools/cuda --prompt-bytes 24 --limit 2 --batch 2 --max-tokens 4 --repeats 1
 
