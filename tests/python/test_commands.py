@@ -39,8 +39,8 @@ def test_scores_are_those_of_score():
 
 
 def test_simulations_and_replays_are_the_same():
-    ours = titan.simulate(plugins=["lru", titan.spec("lookahead", depth=[1, 2])], capacity=[12, 16])
-    flags = ["--plugin", "lru", "--plugin", "lookahead:depth=1,2", "--capacity", "12,16"]
+    ours = titan.simulate(plugins=["lru", titan.spec("probe", threshold=[0, 0.5])], capacity=[12, 16])
+    flags = ["--plugin", "lru", "--plugin", "probe:threshold=0,0.5", "--capacity", "12,16"]
     theirs = pd.DataFrame(command("simulate", *flags))
     assert len(ours) == 32
     pd.testing.assert_frame_equal(
