@@ -1,6 +1,7 @@
 //! From a sweep's `--plugin` flags to the plugins that it compares.
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use titan_hooks::Role;
 use titan_sandbox::{Plugin, Sandbox, Spec};
 
@@ -25,11 +26,15 @@ pub struct Candidates {
     pub rerouters: Vec<Candidate>,
 }
 
+/// A spec for each combination of the values that each of `specs` lists.
+pub fn expand(specs: &[String]) -> Result<Vec<String>> {
+    specs.iter().map(|spec| Spec::expand(spec)).flatten_ok().collect()
+}
+
 /// Sorts `specs` by role, in order and without repeats. A role that none of them has stays empty.
 pub fn candidates(sandbox: &Sandbox, specs: &[String]) -> Result<Candidates> {
     let mut sorted = Candidates::default();
-    let specs: Vec<_> = specs.iter().map(|spec| Spec::expand(spec)).collect::<Result<_>>()?;
-    for spec in specs.iter().flatten() {
+    for spec in &expand(specs)? {
         if !spec.eq_ignore_ascii_case(NO_PREDICTOR) {
             let plugin = sandbox.load(&spec.parse()?)?;
             let label = plugin.full_label().to_owned();

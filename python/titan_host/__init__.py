@@ -3,6 +3,9 @@
 Keywords are the flags of the command `titan-host`, and results have the fields of its JSON.
 """
 
+import os
+import sys
+
 from . import _native
 from ._commands import bench, compare, fit, leaderboard, record, replay, report, score, simulate
 from ._errors import ContextFullError, Error, ModelError, OutOfMemoryError, PluginError, UsageError
@@ -36,6 +39,10 @@ from ._plugins import (
 from ._tools import build, check, snapshot
 from ._trace import Trace
 from ._transformers import trace_transformers
+
+if sys.platform == "darwin":
+    # As the command does: on the newest Macs MLX would otherwise round f32 to TF32.
+    os.environ.setdefault("MLX_ENABLE_TF32", "0")
 
 __version__ = _native.VERSION
 __all__ = [

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from . import _native, _objects
@@ -20,11 +20,15 @@ QUIET_SECONDS = 0.5
 
 # The commands share one interrupt and one list of plugins, so they take turns.
 turn = threading.Lock()
+# Those that were cancelled, and that a second Ctrl-C did not wait for.
+stopping: list[_native.Job] = []
 
 
 @contextmanager
 def command(line: CommandLine) -> Iterator[None]:
     with turn:
+        while stopping:
+            wait_for(stopping[0])
         _native.start()
         _native.offer(line.objects)
         try:
@@ -56,17 +60,20 @@ def follow(job: _native.Job, bars: bool = True) -> Generator[tuple[str, Any], No
     finally:
         bar.show(None)
         if not has_ended:
-            stop(job)
+            job.cancel()
+            stopping.append(job)
+            wait_for(job)
     if kind != "done":
         if _objects.raised and kind in ("Other", "Plugin", "PluginFault"):
             raise PluginError(text) from _objects.raised.pop()
         raise BY_KIND.get(kind, Error)(text)
 
 
-def stop(job: _native.Job) -> None:
-    job.cancel()
+def wait_for(job: _native.Job) -> None:
     while (job.wait(POLL_SECONDS) or ("record",))[0] in ("record", "delta"):
         pass
+    with suppress(ValueError):
+        stopping.remove(job)
 
 
 class Bar:

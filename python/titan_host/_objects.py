@@ -4,8 +4,11 @@ import copy
 import hashlib
 import json
 import logging
+import secrets
+import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from . import _native
@@ -64,7 +67,8 @@ class Instance(Adapter):
 
     def host(self, function: str, name: str, *rest: str) -> object:
         if function == "log":
-            return logger.log(LEVELS[name], "%s: %s", self.label, *rest)
+            logger.log(LEVELS[name], "%s: %s", self.label, *rest)
+            return None
         if function == "provides":
             return name in self.signals
         if name not in self.parameters:
@@ -109,14 +113,19 @@ def describe(plugin: object, taken: Sequence[Description]) -> Description:
 
 
 def fingerprint(plugin: Plugin) -> str:
-    """It covers the object's data, and its class's code, so that results of two never mix."""
+    """Covers the object, its class and the globals that it uses, so that results never mix.
+
+    What cannot be pickled is taken to be new each time.
+    """
     import cloudpickle
 
-    methods = [it for base in type(plugin).__mro__[:-1] for it in vars(base).values()]
-    codes = [it.__code__ for it in methods if hasattr(it, "__code__")]
-    digest = hashlib.sha256(cloudpickle.dumps(codes))
-    try:
-        digest.update(cloudpickle.dumps(vars(plugin)))
-    except (TypeError, cloudpickle.pickle.PicklingError):
-        digest.update(repr(vars(plugin)).encode())
-    return digest.hexdigest()
+    module = sys.modules.get(type(plugin).__module__)
+    is_borrowed = module and module.__name__ not in cloudpickle.list_registry_pickle_by_value()
+    with ExitStack() as undo:
+        try:
+            if is_borrowed:
+                cloudpickle.register_pickle_by_value(module)
+                undo.callback(cloudpickle.unregister_pickle_by_value, module)
+            return hashlib.sha256(cloudpickle.dumps(plugin)).hexdigest()
+        except Exception:
+            return secrets.token_hex(32)

@@ -39,7 +39,9 @@ def test_scores_are_those_of_score():
 
 
 def test_simulations_and_replays_are_the_same():
-    ours = titan.simulate(plugins=["lru", titan.spec("probe", threshold=[0, 0.5])], capacity=[12, 16])
+    ours = titan.simulate(
+        plugins=["lru", titan.spec("probe", threshold=[0, 0.5])], capacity=[12, 16]
+    )
     flags = ["--plugin", "lru", "--plugin", "probe:threshold=0,0.5", "--capacity", "12,16"]
     theirs = pd.DataFrame(command("simulate", *flags))
     assert len(ours) == 32
@@ -145,3 +147,14 @@ def test_a_notebook_gets_a_progress_bar(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "ipykernel", object())
     titan.simulate(plugins=[Slow()], capacity=16, split="heldout")
     assert "Simulating" in capsys.readouterr().err
+
+
+def test_scores_are_paired_by_their_text():
+    texts = ["The river froze.", "Nobody crossed it.", "March came late."]
+    flags = {"model": FIXTURES / "hnet-1stage", "texts": texts}
+    scores = [titan.score(plugins=[it], **flags) for it in ["whitespace", "fixed"]]
+    [change] = titan.compare(scores, baseline="fixed").nll_change
+    assert change == pytest.approx(scores[0].nll.sum() / scores[1].nll.sum() - 1)
+    other = titan.score(plugins=["fixed"], **flags | {"texts": ["Something else.", "And more."]})
+    with pytest.raises(titan.UsageError, match="no two"):
+        titan.compare([scores[0], other])

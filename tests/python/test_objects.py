@@ -140,3 +140,19 @@ def test_a_pure_class_builds_into_a_component_with_the_same_snapshot(plugin):
     if plugin is Popular:
         assert titan.fit(instance).report == titan.fit(component, "fitted.wasm").report
         assert titan.snapshot(Path("fitted.wasm")) == titan.snapshot(instance) != before
+
+
+def test_an_objects_hash_follows_the_data_that_it_uses():
+    weights = [1]
+
+    class Weighted(titan.Predictor):
+        def on_token(self):
+            return [titan.Guess(0, weights[0], 0.9)]
+
+    def digest():
+        return titan.simulate(plugins=[Weighted()], capacity=16).plugins[0][1]["sha256"]
+
+    first = digest()
+    assert digest() == first
+    weights[0] = 2
+    assert digest() != first

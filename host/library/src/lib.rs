@@ -1,4 +1,4 @@
-//! Runs language models with their decisions handed to sandboxed WebAssembly plugins.
+//! Runs language models larger than memory, steered by sandboxed WebAssembly plugins.
 //!
 //! An [`Engine`] is a loaded model. A [`Session`] is one conversation with it, which generates and
 //! scores text. Both can be used from any thread.

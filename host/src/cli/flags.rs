@@ -20,7 +20,7 @@ pub struct SourceFlags {
     /// A Hugging Face model id or URL, a folder, a GGUF or .pt file, or random:NAME
     #[arg(short, long, value_name = "ID|PATH", default_value = DEFAULT_MODEL)]
     pub model: String,
-    /// How to quantise a model that is not yet quantised; 16 is for byte models and Pythia
+    /// How to quantise a model that is not yet quantised; 16 is for models without experts
     /// [default: q4 for expert models, else none, or 16 with cuda]
     #[arg(long, ignore_case = true)]
     pub quant: Option<Quantisation>,
@@ -61,8 +61,8 @@ impl ModelArgument {
 #[derive(Args, Clone, Serialize, Deserialize)]
 #[command(next_help_heading = "Engine")]
 pub struct ModelFlags {
-    /// The back end that computes; auto is mlx on Apple silicon, and cpu elsewhere, for GGUF and
-    /// for byte models
+    /// The back end that computes; auto is mlx in a build with Metal, and cpu in others, for GGUF
+    /// and for byte models
     #[arg(long, ignore_case = true, default_value = "auto")]
     pub engine: Backend,
     /// Threads that compute [default: one for each core]
@@ -289,7 +289,7 @@ impl GenerationFlags {
 #[derive(Args)]
 pub struct BaselineFlag {
     /// The plugin that the others of its role are compared with, as the tables label it; repeat it
-    /// for each role [default: lru, none and exact, where those are among them]
+    /// for each role [default: lru, none, exact and own, or else the first by name]
     #[arg(long, value_name = "LABEL")]
     baseline: Vec<String>,
 }

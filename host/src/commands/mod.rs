@@ -33,7 +33,7 @@ Without a command, `run` is meant. `titan-host run --help` lists its flags:
   titan-host --prompt \"Why is the sky blue?\"
   titan-host --model ID|PATH --memory 480M --plugin SPEC";
 
-/// Runs language models with their decisions handed to sandboxed WebAssembly plugins
+/// Runs language models larger than memory, steered by sandboxed WebAssembly plugins
 #[derive(Parser)]
 #[command(name = "titan-host", version, after_help = RUN_HELP)]
 #[command(override_usage = "titan-host [COMMAND] [OPTIONS]")]

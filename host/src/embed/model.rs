@@ -86,8 +86,8 @@ impl Model {
         };
         let mut options = ScoreOptions::default();
         options.stepwise = stepwise;
-        let score = self.session().score(passage, &options, &mut Progress::default())?;
-        Ok(jsonl::score(&score, stepwise).into())
+        let score = self.session().score(passage.clone(), &options, &mut Progress::default())?;
+        Ok(jsonl::score(&score, &passage, self.engine.tokenizer(), stepwise).into())
     }
 
     fn session(&self) -> MutexGuard<'_, Session> {

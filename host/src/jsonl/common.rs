@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::sync::{Mutex, PoisonError};
 
 use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
 use titan::internal::system;
 use titan_cache::PrefetchStats;
 use titan_sandbox::Plugin;
@@ -47,6 +48,13 @@ pub fn environment() -> Value {
         "titan": env!("CARGO_PKG_VERSION"),
         "git": option_env!("TITAN_COMMIT"),
     })
+}
+
+/// The `id` of `by_sequence`. Only results with the same one are paired.
+pub fn digest<'a>(lists: impl IntoIterator<Item = &'a [u32]>) -> String {
+    let mut hash = Sha256::new();
+    lists.into_iter().flatten().for_each(|number| hash.update(number.to_le_bytes()));
+    format!("{:.16x}", hash.finalize())
 }
 
 /// A plugin's entry in the `plugins` of a simulation's record.

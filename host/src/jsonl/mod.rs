@@ -7,7 +7,8 @@ mod ranks;
 mod score;
 
 pub use common::{
-    Record, VERSION, as_typed, environment, header, merge, plugin, prefetch, set_command_line,
+    Record, VERSION, as_typed, digest, environment, header, merge, plugin, prefetch,
+    set_command_line,
 };
 pub use generation::generation;
 pub use model::{build, chunks, plugins, setup, stage};

@@ -2,21 +2,20 @@
 
 use serde_json::{Value, json};
 use titan::internal::{HasStatus, ScoreExt};
-use titan::{Quality, Score};
+use titan::{Passage, Quality, Score, Tokenizer};
 
-use super::common::Record;
+use super::common::{Record, digest};
 use super::model;
 
-pub fn score(score: &Score, stepwise: bool) -> Record {
+pub fn score(score: &Score, passage: &Passage, tokenizer: &Tokenizer, stepwise: bool) -> Record {
     let (status, cost) = (score.status(), &score.cost);
-    let (tokens, nll): (Vec<usize>, Vec<f64>) = score.windows().iter().copied().unzip();
     let fields = json!({
         "stepwise": stepwise || status.rerouter().is_some(),
         "positions": cost.tokens,
         "scored_tokens": score.scored_tokens,
         "scored_bytes": score.scored_bytes,
         "nll": score.nll,
-        "by_sequence": {"tokens": tokens, "nll": nll},
+        "by_sequence": by_sequence(score, passage, tokenizer),
         "perplexity": score.perplexity(),
         "bits_per_byte": score.bits_per_byte(),
         "lookahead": score.chunks.as_ref().is_some_and(|chunks| chunks.used_lookahead),
@@ -30,6 +29,15 @@ pub fn score(score: &Score, stepwise: bool) -> Record {
     let chunks = score.chunks.as_ref().map(|chunks| model::chunks(chunks, false));
     let own = [Some(fields), misses, score.quality.as_ref().map(quality), chunks];
     model::build("score", status, &cost.stats, own.into_iter().flatten())
+}
+
+/// A list for each figure, with an entry for each window.
+fn by_sequence(score: &Score, passage: &Passage, tokenizer: &Tokenizer) -> Value {
+    let (tokens, nll): (Vec<usize>, Vec<f64>) = score.windows().iter().copied().unzip();
+    let mut lengths = passage.tokens()[1..].iter().map(|&id| tokenizer.token_bytes(id).len());
+    let bytes: Vec<usize> =
+        tokens.iter().map(|&count| lengths.by_ref().take(count).sum()).collect();
+    json!({"id": digest([passage.tokens()]), "tokens": tokens, "bytes": bytes, "nll": nll})
 }
 
 fn quality(quality: &Quality) -> Value {

@@ -94,8 +94,10 @@ fn replay_gives_the_range_of_its_samples() {
             [4, 5, 6].map(|it| number(alone(it).pointer(&format!("{place}{figure}")).unwrap()));
         let together = replay(&format!("{flags} --samples 3 --sample-seed 4"));
         let found = together.pointer(place).unwrap();
-        assert_eq!(number(found.pointer(figure).unwrap()), values[0]);
+        let first = values[0];
         values.sort_by(f64::total_cmp);
+        let shown = if place == "/cells/0" { first } else { values[1] };
+        assert_eq!(number(found.pointer(figure).unwrap()), shown);
         assert!(values[0] < values[2], "{values:?}");
         assert_eq!(found["range"].pointer(figure).unwrap(), &Value::from([values[0], values[2]]));
     }

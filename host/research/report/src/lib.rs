@@ -62,7 +62,12 @@ pub fn terminal(records: &[Value], options: &Options) -> Result<String> {
         Ok(Record { fields: Fields::new(fields), file: None, place })
     };
     let records = (1..).zip(records).map(record).collect::<Result<Vec<_>>>()?;
-    Ok(Report::new(&records, options)?.tables(Format::Terminal))
+    let report = Report::new(&records, options)?;
+    // The work is done by now, so a mistake must not cost its tables.
+    if let Err(error) = options.check_baselines(&report.sections) {
+        tracing::warn!("{error}");
+    }
+    Ok(report.tables(Format::Terminal))
 }
 
 pub struct Report {
@@ -73,7 +78,7 @@ pub struct Report {
 impl Report {
     fn new(records: &[Record], options: &Options) -> Result<Self> {
         let mut sections = sections::build(records, options)?;
-        options.finish(&mut sections)?;
+        options.relabel(&mut sections);
         let theme = Theme::new(sections.iter().flat_map(|section| &section.figures), options.size);
         Ok(Self { sections, theme })
     }
@@ -98,6 +103,7 @@ impl Report {
         let report = Self::new(&records, options)?;
         let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
         ensure!(!report.sections.is_empty(), "no results to report in {}", names.join(", "));
+        options.check_baselines(&report.sections)?;
         Ok(report)
     }
 

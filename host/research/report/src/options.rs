@@ -32,8 +32,8 @@ impl Options {
         self.only.iter().all(|(field, _)| others(field).any(has))
     }
 
-    /// Refuses a baseline that no table used, and shows the labels.
-    pub(crate) fn finish(&self, sections: &mut [Section]) -> Result<()> {
+    /// Refuses a baseline that no table used.
+    pub(crate) fn check_baselines(&self, sections: &[Section]) -> Result<()> {
         for baseline in &self.baselines {
             ensure!(
                 sections.iter().any(|section| section.baselines.contains(baseline)),
@@ -42,6 +42,10 @@ impl Options {
                 printable(baseline)
             );
         }
+        Ok(())
+    }
+
+    pub(crate) fn relabel(&self, sections: &mut [Section]) {
         for (name, label) in &self.labels {
             let mut is_used = false;
             for text in sections.iter_mut().flat_map(texts) {
@@ -51,7 +55,6 @@ impl Options {
                 tracing::warn!("nothing is labelled `{}`", printable(name));
             }
         }
-        Ok(())
     }
 }
 

@@ -10,7 +10,7 @@ pub struct Timing {
     pub expert_share: f64,
     /// The time of a token outside its layers: the output head and sampling.
     pub head_ms: f64,
-    /// What the engine spends in a layer on serving a predictor, apart from the plugin's own time.
+    /// What any predictor adds to a layer, mostly for the signals that a trace gives for free.
     pub predict_ms: f64,
     /// The time of one expert's read on an idle disk.
     pub read_ms: f64,

@@ -14,12 +14,11 @@ use serde_json::json;
 use titan::internal::{HasStatus, Reporter, chunk_without_model};
 use titan::{Chunks, Passage, ScoreOptions};
 use titan_files::{AtomicFile, Kind};
-use titan_sandbox::Spec;
 
 use crate::cli::{ModelFlags, narrowed};
 use crate::jsonl::{self, Record};
 use crate::terminal::{self, Progress};
-use crate::{load, summary, text_file};
+use crate::{load, summary, sweep, text_file};
 use statistics::Statistics;
 use view::Panel;
 
@@ -117,13 +116,12 @@ fn alternatives(flags: &Flags) -> Result<Vec<ModelFlags>> {
     if !flags.compare {
         return Ok(vec![flags.model.clone()]);
     }
-    let specs = flags.model.plugins.specs.iter().map(|spec| Spec::expand(spec));
     let alone = |spec| {
         let mut model = flags.model.clone();
         model.plugins.specs = vec![spec];
         model
     };
-    Ok(specs.collect::<Result<Vec<_>>>()?.concat().into_iter().map(alone).collect())
+    Ok(sweep::expand(&flags.model.plugins.specs)?.into_iter().map(alone).collect())
 }
 
 /// One for each stage. The score goes with the last.

@@ -7,12 +7,12 @@ use clap::Args;
 use serde_json::{Value, json};
 use titan_hooks::{Role, Signal};
 use titan_report::statistics::{self, Estimate};
-use titan_sandbox::{Limits, Plugin, Spec, bundled};
+use titan_sandbox::{Limits, Plugin, bundled};
 
 use self::suites::{Outcome, Stage, Suite};
 use crate::terminal::{self, count_bar, interrupt};
 use crate::traces::{self, TraceFlags};
-use crate::{jsonl, plugins};
+use crate::{jsonl, plugins, sweep};
 
 #[derive(Args)]
 #[group(skip)]
@@ -71,7 +71,7 @@ fn entries(specs: &[String], stage: &Stage) -> Result<Vec<Entry>> {
             is_bundled: true,
         });
     }
-    for spec in specs.iter().map(|spec| Spec::expand(spec)).collect::<Result<Vec<_>>>()?.concat() {
+    for spec in sweep::expand(specs)? {
         let plugin = sandbox.load(&spec.parse()?)?;
         let label = plugin.full_label();
         ensure!(
@@ -81,8 +81,14 @@ fn entries(specs: &[String], stage: &Stage) -> Result<Vec<Entry>> {
         if !Suite::ALL.iter().any(|suite| suite.takes(&plugin, stage)) {
             plugin.instantiate(&stage.signals)?;
         }
-        entries.retain(|other| other.plugin.full_label() != label);
-        entries.push(Entry { spec, plugin, is_bundled: false });
+        match entries.iter().find(|other| other.plugin.full_label() == label) {
+            Some(other) => ensure!(
+                other.plugin.sha256() == plugin.sha256(),
+                "plugins `{}` and `{spec}` differ, but both would be labelled `{label}`; rename yours",
+                other.spec
+            ),
+            None => entries.push(Entry { spec, plugin, is_bundled: false }),
+        }
     }
     Ok(entries)
 }
@@ -103,11 +109,12 @@ fn rank<'a>(suite: Suite, entries: &'a [Entry], stage: &Stage) -> Result<Vec<Row
         };
         match (suite.run(entry.map(|it| &*it.spec), stage), entry) {
             (Ok(outcomes), _) => rows.extend(outcomes.into_iter().filter_map(row).min_by(order)),
-            // Some were fitted on the default model, and refuse any other.
-            (Err(error), Some(Entry { is_bundled: true, spec, .. }))
-                if !interrupt::is_pending() =>
+            // Some bundled ones refuse any model but the default, and a policy may be written for
+            // experts alone without saying so.
+            (Err(error), Some(Entry { is_bundled, spec, .. }))
+                if (*is_bundled || suite == Suite::KvPolicies) && !interrupt::is_pending() =>
             {
-                tracing::warn!("leaving out `{spec}`: {error:#}");
+                tracing::warn!("leaving `{spec}` out of the {name}: {error:#}");
             }
             (Err(error), _) => return Err(error),
         }

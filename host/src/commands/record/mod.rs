@@ -63,6 +63,12 @@ pub struct Flags {
 #[derive(Default, Serialize)]
 struct Counts {
     tokens: usize,
+    #[serde(flatten)]
+    lookups: Option<Lookups>,
+}
+
+#[derive(Serialize)]
+struct Lookups {
     hits: u64,
     misses: u64,
 }
@@ -145,8 +151,14 @@ pub fn execute(flags: &Flags) -> Result<()> {
     let bytes = lock(&writer).finish()?;
     let stats = engine.stats()?.after(&before);
     let lookups = stats.counters().cache;
-    (prefill.hits, prefill.misses) = (lookups.prefill.hits, lookups.prefill.misses);
-    (decode.hits, decode.misses) = (lookups.decode.hits, lookups.decode.misses);
+    if flags.text.is_empty() {
+        prefill.lookups =
+            Some(Lookups { hits: lookups.prefill.hits, misses: lookups.prefill.misses });
+        decode.lookups = Some(Lookups { hits: lookups.decode.hits, misses: lookups.decode.misses });
+    } else {
+        // The trace calls them decoded, so what the cache did for them as prompts says nothing of it.
+        decode.tokens += std::mem::take(&mut prefill.tokens);
+    }
 
     if flags.json {
         let result = json!({
@@ -180,6 +192,7 @@ fn lock(writer: &Mutex<Writer>) -> MutexGuard<'_, Writer> {
 
 impl std::fmt::Display for Counts {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} tokens, {} hits, {} misses", self.tokens, self.hits, self.misses)
+        write!(f, "{} tokens", self.tokens)?;
+        self.lookups.iter().try_for_each(|it| write!(f, ", {} hits, {} misses", it.hits, it.misses))
     }
 }

@@ -41,7 +41,8 @@ impl SearchFlags {
     }
 }
 
-/// The cells that the first seed tried, in the order of a sweep, and what was found for each setup.
+/// What was found for each setup in its median sample, and before that the cells that were tried
+/// there, in the order of a sweep.
 pub fn run(sweep: &Sweep<'_>, flags: &SearchFlags) -> Result<(Vec<Value>, Vec<Value>)> {
     sweep.check(&sweep.summary.trace.sample(1.0))?;
     let tasks: Vec<_> = iproduct!(&sweep.setups, &sweep.seeds).collect();
@@ -51,11 +52,14 @@ pub fn run(sweep: &Sweep<'_>, flags: &SearchFlags) -> Result<(Vec<Value>, Vec<Va
         tasks.into_par_iter().with_max_len(1).map(search).collect::<Result<_>>()?;
     let (mut cells, mut findings) = (Vec::new(), Vec::new());
     for (setup, samples) in sweep.setups.iter().zip(searches.chunks(sweep.seeds.len())) {
-        let (tried, first) = &samples[0];
-        warn_if_unbounded(setup, first, flags);
-        cells.extend_from_slice(tried);
-        let has_none = samples.iter().any(|(_, finding)| finding["rho"].is_null());
-        let samples = samples.iter().map(|(_, finding)| finding.clone()).collect();
+        let mut samples = Vec::from_iter(samples);
+        let load = |(_, finding): &(_, Value)| finding["requests_per_s"].as_f64().unwrap_or(0.0);
+        samples.sort_by(|a, b| load(a).total_cmp(&load(b)));
+        warn_if_unbounded(setup, &samples[0].1, &samples[samples.len() - 1].1, flags);
+        let (has_none, median) = (samples[0].1["rho"].is_null(), (samples.len() - 1) / 2);
+        samples.swap(0, median);
+        cells.extend_from_slice(&samples[0].0);
+        let samples = samples.into_iter().map(|(_, finding)| finding.clone()).collect();
         let mut finding = range::first_with_range(samples, &["/requests_per_s"]);
         // A sample in which no load passes sustains none.
         if let Some(least) = finding.pointer_mut("/range/requests_per_s/0").filter(|_| has_none) {
@@ -67,12 +71,14 @@ pub fn run(sweep: &Sweep<'_>, flags: &SearchFlags) -> Result<(Vec<Value>, Vec<Va
     Ok((cells.into_iter().map(|(_, cell)| cell).collect(), findings))
 }
 
-fn warn_if_unbounded(setup: &Setup, finding: &Value, flags: &SearchFlags) {
+fn warn_if_unbounded(setup: &Setup, lowest: &Value, highest: &Value, flags: &SearchFlags) {
     let (name, criterion) =
         (format!("{setup} and {}", setup.policy.full_label()), flags.criterion());
-    if finding["rho"].is_null() {
+    if highest["rho"].is_null() {
         tracing::warn!("{name}: no load that was tried is {criterion}");
-    } else if finding["failing_rho"].is_null() {
+    } else if lowest["rho"].is_null() {
+        tracing::warn!("{name}: in some samples, no load that was tried is {criterion}");
+    } else if highest["failing_rho"].is_null() {
         tracing::warn!("{name}: the whole trace is {criterion}; --speed gives more load");
     }
 }
@@ -98,6 +104,7 @@ fn search(
     let best = cells.iter().find(|(rho, _)| Some(*rho) == passes);
     let finding = json!({
         "criterion": flags.criterion(),
+        "median_seed": seed,
         "rho": best.map(|(rho, _)| rho),
         "requests_per_s": best.map(|(_, cell)| &cell["offered_load"]["requests_per_s"]),
         "failing_rho": fails,

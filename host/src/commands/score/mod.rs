@@ -98,7 +98,7 @@ pub fn execute(flags: &Flags) -> Result<()> {
                 terminal::print(&format!("{source}\n"))?;
             }
             let own_tokens = (scores.len() > 1).then_some(passage.tokens().len());
-            report(flags, &tokenizer, source, score, own_tokens)?;
+            report(flags, &tokenizer, source, (&passage, score), own_tokens)?;
             total.add(score);
         }
     }
@@ -115,13 +115,13 @@ fn report(
     flags: &Flags,
     tokenizer: &Tokenizer,
     source: Option<String>,
-    score: &Score,
+    (passage, score): (&Passage, &Score),
     own_tokens: Option<usize>,
 ) -> Result<()> {
     let (status, cost) = (score.status(), &score.cost);
     let tokens = logprobs::Tokens { logprobs: &score.logprobs, tokenizer };
     if flags.json {
-        let mut record = jsonl::score(score, flags.stepwise);
+        let mut record = jsonl::score(score, passage, tokenizer, flags.stepwise);
         record.insert("source".into(), source.into());
         if let Some(tokens) = own_tokens {
             record.insert("positions".into(), tokens.into());

@@ -14,7 +14,7 @@ use super::grid::{Key, PluginSet};
 use super::records::{Baselines, Context as RecordContext};
 use super::{plugin_time, timing};
 use crate::terminal::count_bar;
-use crate::{plugins, traces};
+use crate::{jsonl, plugins, traces};
 
 pub fn sweep(flags: &Flags) -> Result<Vec<Value>> {
     let traces = traces::open(&flags.traces)?;
@@ -63,6 +63,9 @@ pub fn sweep(flags: &Flags) -> Result<Vec<Value>> {
 
     let context = RecordContext {
         traces: &traces,
+        traces_id: jsonl::digest(traces.iter().flat_map(|trace| {
+            trace.sequences().iter().map(|sequence| trace.picks(0, sequence.rows.clone()))
+        })),
         plugin_set: &plugin_set,
         timing: &timing,
         networks: &networks,

@@ -14,6 +14,8 @@ const LEAST_GAP: f64 = 0.01;
 
 pub struct Context<'a> {
     pub traces: &'a [Trace],
+    /// Tells these traces from others of the same names.
+    pub traces_id: String,
     pub plugin_set: &'a PluginSet,
     pub timing: &'a TimingWithSource,
     pub networks: &'a [Network],
@@ -89,6 +91,7 @@ impl Context<'_> {
             |of: &dyn Fn(&Totals) -> Value| Value::from_iter(sequences.iter().map(|it| of(it)));
         let expert_bytes = self.traces[0].expert_bytes();
         json!({"by_sequence": {
+            "id": self.traces_id,
             "tokens": list(&|it| it.decoded_tokens.into()),
             "lookups": list(&|it| it.cache.decode.total().into()),
             "hits": list(&|it| it.cache.decode.hits.into()),

@@ -18,7 +18,7 @@ use super::measure::measure;
 use crate::cli::{MAX_THREADS, Quantisation, up_to};
 use crate::terminal;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 #[derive(Args)]
 #[command(next_help_heading = "Time")]

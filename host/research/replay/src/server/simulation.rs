@@ -8,7 +8,7 @@ use titan_hooks::Policy;
 
 use super::balancer::{Balancer, MAX_REPLICAS, Routing};
 use super::next_uses::NextUses;
-use super::{Outcome, Served, Server, Step};
+use super::{MAX_SLOTS, Outcome, Served, Server, Step};
 use crate::StepTimes;
 use crate::cost::Batch;
 use crate::workload::Workload;
@@ -47,6 +47,11 @@ impl Server {
             max_running: self.topology.max_running as usize,
             strict: true,
         };
+        let slots = settings.blocks * policies.len();
+        ensure!(
+            slots <= MAX_SLOTS,
+            "the replicas could fill {slots} blocks; the limit is {MAX_SLOTS}"
+        );
         let replica = |policy| {
             let scheduler = Scheduler::new(policy, settings)?;
             Ok(Replica { scheduler, inbox: Vec::new(), step_ends_ms: None })

@@ -34,8 +34,11 @@ impl Section {
         if changes.iter().flatten().all(Option::is_none) {
             return self;
         }
-        let against = join(baselines.into_iter().map(|(_, label)| label));
         let mut columns = sweep.columns(&pairs.iter().map(|pair| pair.0).collect::<Vec<_>>(), "");
+        let is_compared =
+            |column: &&mut Column| baselines.iter().any(|(role, _)| *role == column.key);
+        columns.iter_mut().filter(is_compared).for_each(|column| column.show = Show::Always);
+        let against = join(baselines.into_iter().map(|(_, label)| label));
         let against = Column::new("baseline", "baseline", vec![against.as_str(); pairs.len()]);
         columns.push(Column { show: Show::IfVaried, ..against });
         for (measure, changes) in measures.iter().zip(changes) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::f64::consts::LN_2;
 
 use anyhow::Result;
+use serde_json::{Value, json};
 
 use super::tables::{Measure, measure};
 use super::uncertainty::{Spread, pooled};
@@ -34,7 +35,7 @@ static DESIGN: Design = Design {
 const CACHE: [&str; 4] = ["capacity", "pool", "policy", "predictor"];
 const NLL: Measure =
     measure("nll", "log perplexity", Decimals(4)).with(Spread::Sequences("nll", "tokens"));
-const NOTE: &str = "A row pools its texts. ± is the 95% interval over their windows. A score with \
+const NOTE: &str = "A row pools its texts. Brackets and ± hold 95% intervals over their windows. A score with \
     lookahead saw the byte that it predicts, and cannot be compared with one without.";
 
 pub fn section(records: &[&Record], options: &Options) -> Result<Section> {
@@ -49,7 +50,7 @@ pub fn section(records: &[&Record], options: &Options) -> Result<Section> {
     };
     let mut columns = sweep.columns(&sweep.groups.iter().collect::<Vec<_>>(), "");
     columns.extend([
-        column("perplexity", "perplexity", 3, perplexity),
+        perplexities(&sweep),
         column("bits_per_byte", "bits per byte", 4, bits_per_byte),
         column("bytes_per_chunk", "bytes per chunk", 2, bytes_per_chunk),
     ]);
@@ -63,18 +64,23 @@ pub fn section(records: &[&Record], options: &Options) -> Result<Section> {
     Ok(section.compare(("scores-comparison", "Changes in score"), &sweep, &[NLL], options))
 }
 
-/// Gives each window its share of the text's bytes and chunks, and the stages one label. A record
-/// of the first release has no windows, and is one sequence.
+/// Gives each window its share of the text's chunks, and the stages one label. A record of the
+/// first release has no windows, and is one sequence.
 fn with_sequences(record: &Record) -> Record {
     let mut lists = record.get("by_sequence");
     if !lists.is_object() {
-        lists = serde_json::json!({"tokens": [record.get("scored_tokens")], "nll": [record.get("nll")]});
+        let id = record.text("source").map_or_else(|| record.origin(), str::to_owned);
+        let [tokens, bytes, nll] =
+            ["scored_tokens", "scored_bytes", "nll"].map(|it| [record.get(it)]);
+        lists = json!({"id": id, "tokens": tokens, "bytes": bytes, "nll": nll});
     }
-    let tokens = lists["tokens"].as_array().into_iter().flatten().filter_map(|it| it.as_f64());
-    let bytes_per_token = record.per("scored_bytes", "scored_tokens");
-    let bytes: Vec<_> = tokens.map(|tokens| Some(tokens * bytes_per_token?)).collect();
-    let chunks = bytes.iter().map(|&bytes| Some(bytes? / record.number("bytes_per_chunk")?));
-    (lists["chunks"], lists["bytes"]) = (chunks.collect(), bytes.clone().into());
+    // Tokens may not spell a text exactly, as when its tokenizer normalises it.
+    let spelt: Vec<_> =
+        lists["bytes"].as_array().into_iter().flatten().filter_map(Value::as_f64).collect();
+    let scale = record.number("scored_bytes").map(|bytes| bytes / spelt.iter().sum::<f64>());
+    let bytes = spelt.iter().map(|bytes| Some(bytes * scale?));
+    let chunks = bytes.clone().map(|bytes| Some(bytes? / record.number("bytes_per_chunk")?));
+    (lists["chunks"], lists["bytes"]) = (chunks.collect(), bytes.collect());
     let chunker = Cell::from(record.get("chunkers")).to_string();
     record.with([("by_sequence", lists), ("chunker", chunker.into())])
 }
@@ -93,9 +99,18 @@ fn settings_of(record: &Record) -> Settings {
     settings
 }
 
-fn perplexity(group: &Group) -> Option<Estimate> {
-    let Estimate { value, margin } = pooled(group, ["nll", "tokens"])?;
-    Some(Estimate { value: value.exp(), margin: margin.map(|margin| value.exp() * margin) })
+/// The interval is that of its logarithm, and so is wider above.
+fn perplexities(sweep: &Sweep) -> Column {
+    let logarithms: Vec<_> = sweep.groups.iter().map(|it| pooled(it, ["nll", "tokens"])).collect();
+    let interval = |it: Estimate| {
+        Some(Interval::Range(Interval::Margin(it.margin?).ends(it.value).map(f64::exp)))
+    };
+    let values = logarithms.iter().map(|it| it.map(|it| it.value.exp()));
+    Column {
+        unit: Decimals(3),
+        intervals: logarithms.iter().map(|it| it.and_then(interval)).collect(),
+        ..Column::new("perplexity", "perplexity", values)
+    }
 }
 
 fn bits_per_byte(group: &Group) -> Option<Estimate> {

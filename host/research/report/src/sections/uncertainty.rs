@@ -79,11 +79,13 @@ fn of_runs(group: &Group, terms: impl Fn(&Record) -> Option<[f64; 2]>) -> Terms 
     group.records.iter().filter_map(placed).collect()
 }
 
-/// Such results do not vary between runs, so a later record of a source replaces an earlier one.
+/// Such results do not vary between runs, so a later record of the same sequences replaces an
+/// earlier one.
 fn of_sequences(group: &Group, lists: [&str; 2]) -> Terms {
     let mut terms = Terms::new();
     for record in &group.records {
-        let (all, source) = (record.get("by_sequence"), record.text("source").unwrap_or_default());
+        let all = record.get("by_sequence");
+        let source = all["id"].as_str().unwrap_or_default();
         let [above, below] = lists.map(|name| all[name].as_array().into_iter().flatten());
         for (index, (above, below)) in above.zip(below).enumerate() {
             let pair = above.as_f64().zip(below.as_f64());
@@ -105,7 +107,7 @@ fn observations<const N: usize>(
     terms.into_iter().map(numbered).collect()
 }
 
-/// The ratio of the two lists' sums, over all of a row's sources.
+/// The ratio of the two lists' sums, over all of a row's sequences.
 pub fn pooled(group: &Group, lists: [&str; 2]) -> Option<Estimate> {
     statistics::ratio(of_sequences(group, lists).into_values())
 }

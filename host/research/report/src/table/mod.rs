@@ -36,7 +36,7 @@ pub struct Column {
 pub enum Interval {
     /// The 95% interval reaches this far to each side.
     Margin(f64),
-    /// The least and the most of several samples.
+    /// Its two ends, such as the least and the most of several samples.
     Range([f64; 2]),
 }
 

@@ -77,9 +77,10 @@ fn measured_intervals_cover_the_truth_when_whole_rounds_are_slow() {
 fn the_intervals_of_scores_cover_the_truth() {
     let results = trials(|model, random| {
         let nll: Vec<f64> = (0..10).map(|_| 100.0 * (2.0 + 0.2 * normal(random))).collect();
+        let bytes: Vec<f64> = (0..10).map(|_| 400.0 + 80.0 * normal(random)).collect();
         vec![json!({
-            "kind": "score", "model": model.to_string(), "scored_tokens": 1000, "scored_bytes": 4000,
-            "by_sequence": {"tokens": vec![100; 10], "nll": nll},
+            "kind": "score", "model": model.to_string(), "scored_bytes": bytes.iter().sum::<f64>(),
+            "by_sequence": {"tokens": vec![100; 10], "bytes": bytes, "nll": nll},
         })]
     });
     assert_covers(&results.rows(0), "perplexity", 2f64.exp());

@@ -138,8 +138,8 @@ fn score(job: &Job, text: &Text, loader: Loader, sink: &mut Sink) -> Result<()> 
     job.prepare(&engine)?;
     let mut options = ScoreOptions::default();
     options.stepwise = true;
-    let score = engine.session()?.score(passage, &options, &mut Progress::default())?;
-    let mut record = jsonl::score(&score, true);
+    let score = engine.session()?.score(passage.clone(), &options, &mut Progress::default())?;
+    let mut record = jsonl::score(&score, &passage, engine.tokenizer(), true);
     let own = json!({"cache": job.cache, "gen_tps": score.cost.tokens_per_second()});
     record.extend(jsonl::merge([own]));
     sink(record)

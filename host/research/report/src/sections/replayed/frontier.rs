@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::figures::LOAD_LABEL;
-use super::measures::{CAVEAT, LOAD, RANGES, is_subcritical};
+use super::measures::{CAVEAT, LOAD, is_subcritical};
 use super::summary;
 use crate::figure::{Bar, Bars, Figure, Plot};
 use crate::record::Record;
@@ -39,6 +39,9 @@ const FINDINGS: [Measure; 3] = [
     Measure { field: "requests_per_s", ..LOAD },
     measure("failing_rho", "fails at rho", Exact),
 ];
+
+const MEDIANS: &str = "A row is the median of several samples of the trace's conversations, and its \
+    brackets hold their range.";
 
 pub struct Limit<'a> {
     setup: &'a Group<'a>,
@@ -107,7 +110,7 @@ pub fn findings(records: &[Record]) -> Result<Sweep<'_>> {
 
 pub fn searches(findings: &Sweep) -> Option<Table> {
     let has_ranges = findings.groups.iter().any(|group| FINDINGS[1].interval(group).is_some());
-    let notes = [CAVEAT].into_iter().chain(has_ranges.then_some(RANGES)).map(str::to_owned);
+    let notes = [CAVEAT].into_iter().chain(has_ranges.then_some(MEDIANS)).map(str::to_owned);
     (!findings.groups.is_empty()).then(|| Table {
         name: "replay-search",
         title: "Highest simulated load found",
