@@ -102,6 +102,15 @@ def perplexities_agree(build: Path, llama: Llama, kind: str, layers: range, wind
     theirs = their_perplexity(llama, model, text, windows)
     gap = ours / theirs - 1
     row(kind, str(len(layers)), f"{ours:.3f}", f"{theirs:.3f}", f"{gap:+.2%}")
+    if abs(gap) < 0.01:
+        return True
+    # Both programs round their activations, and llama.cpp more coarsely. Floats tell which is off.
+    with tempfile.TemporaryDirectory(dir=llama.folder) as folder:
+        floats, program = Path(folder) / "floats.gguf", llama.bin / "llama-quantize"
+        run(program, "--allow-requantize", "--pure", model, floats, "F16", llama.threads)
+        exact = their_perplexity(llama, floats, text, windows)
+    gap = ours / exact - 1
+    row(f"{kind}, unpacked to f16", str(len(layers)), f"{ours:.3f}", f"{exact:.3f}", f"{gap:+.2%}")
     return abs(gap) < 0.01
 
 

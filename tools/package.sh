@@ -13,9 +13,9 @@ platform=$(uname -m)-$(uname -s | tr '[:upper:]' '[:lower:]')
 # flags, so every other crate comes from the usual build.
 link=(-C strip=symbols) tag=()
 if [[ $platform == *-linux ]]; then
-  printf '#!/bin/sh\nexec maturin zig cc -- -target %s-gnu.2.28 "$@"\n' "$platform" >"$work/link"
-  chmod +x "$work/link"
-  link+=(-C "linker=$work/link") tag=(--compatibility manylinux_2_28)
+  printf '#!/bin/sh\nexec maturin zig cc -- -target %s-gnu.2.28 "$@"\n' "$platform" >"$work/zig-gcc"
+  chmod +x "$work/zig-gcc"
+  link+=(-C "linker=$work/zig-gcc") tag=(--compatibility manylinux_2_28)
 else
   export MLX_RS_METAL_PATH=$work/metal
 fi

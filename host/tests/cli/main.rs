@@ -47,6 +47,7 @@ mod ranks;
 mod readers;
 mod record;
 mod released;
+mod released_2;
 mod replay;
 mod replay_input;
 mod report;

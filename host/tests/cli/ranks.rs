@@ -24,7 +24,8 @@ fn the_link_costs_its_latency_and_its_bytes() {
     let record = "record --model tiny --raw --prompts prompts.jsonl --max-tokens 30 --ignore-eos";
     desk.titan(record).success();
     let simulate = |flags: &str| {
-        let usual = "--trace trace.safetensors --plugin lru --capacity 4 --read-ms 0 --json";
+        let usual =
+            "--trace trace.safetensors --plugin lru --capacity 4 --read-ms 0 --fuel-ns 0 --json";
         let mut records = desk.titan(&format!("simulate {usual} {flags}")).records();
         records.retain(|record| record["family"] == "all");
         records

@@ -94,8 +94,12 @@ fn the_trace_gives_the_same_counts() {
 
 #[test]
 fn the_packed_model_gives_the_same_logits() {
-    let desk = desk();
-    desk.titan("score --model packed --ids 5,90,17,203,44,8,150,61 --logits out").success();
+    assert_logits_are_kept(&desk(), "packed");
+}
+
+pub fn assert_logits_are_kept(desk: &Desk, model: &str) {
+    desk.titan(&format!("score --model {model} --ids 5,90,17,203,44,8,150,61 --logits out"))
+        .success();
     let [now, then] = ["out", "logits.safetensors"].map(|name| logits_in(&desk.read(name)));
     assert_eq!(now.len(), then.len());
     // Another instruction set may round an activation to the neighbouring byte.
@@ -107,14 +111,6 @@ fn the_packed_model_gives_the_same_logits() {
 fn results_give_the_same_tables() {
     let desk = desk();
     desk.titan("report results/*.json* --out report").success();
-    // Row, column and value. A later release may add columns.
-    let cells = |path: String| -> HashSet<_> {
-        let table = text(&desk, &path);
-        let mut rows = table.lines().map(|line| line.split(',').map(str::to_owned));
-        let header = rows.next().unwrap();
-        let cells = |(index, row)| header.clone().zip(row).map(move |cell| (index, cell));
-        rows.enumerate().flat_map(cells).collect()
-    };
     for name in [
         "measured",
         "simulated-capacity",
@@ -124,8 +120,21 @@ fn results_give_the_same_tables() {
         "bytes-compression",
         "replay",
     ] {
-        let [then, now] = ["results", "report"].map(|folder| cells(format!("{folder}/{name}.csv")));
-        let lost: Vec<_> = then.difference(&now).collect();
-        assert!(!then.is_empty() && lost.is_empty(), "{name}: {lost:?}");
+        assert_table_is_kept(&desk, name);
     }
+}
+
+/// Compares `results/NAME.csv` with `report/NAME.csv`. A later release may add columns.
+pub fn assert_table_is_kept(desk: &Desk, name: &str) {
+    // Row, column and value.
+    let cells = |path: String| -> HashSet<_> {
+        let table = text(desk, &path);
+        let mut rows = table.lines().map(|line| line.split(',').map(str::to_owned));
+        let header = rows.next().unwrap();
+        let cells = |(index, row)| header.clone().zip(row).map(move |cell| (index, cell));
+        rows.enumerate().flat_map(cells).collect()
+    };
+    let [then, now] = ["results", "report"].map(|folder| cells(format!("{folder}/{name}.csv")));
+    let lost: Vec<_> = then.difference(&now).collect();
+    assert!(!then.is_empty() && lost.is_empty(), "{name}: {lost:?}");
 }

@@ -18,13 +18,13 @@ fn a_run_becomes_a_table_and_a_page() {
 #[test]
 fn what_is_left_out_gets_a_warning() {
     let desk = Desk::new();
-    desk.write("old.jsonl", format!("{OLD}\n{{\"kind\": \"score\"}}\n{}", &OLD[..20]));
+    desk.write("old.jsonl", format!("{OLD}\n{{\"kind\": \"fit\"}}\n{}", &OLD[..20]));
     let report = desk.titan("report old.jsonl").success();
     assert!(report.stdout.contains("31.8"), "{}", report.stdout);
     assert_eq!(
         report.stderr,
         "warning: old.jsonl: line 3 was cut off, and is left out\n\
-         warning: old.jsonl: line 2: skipping 1 record of the kind `score`\n"
+         warning: old.jsonl: line 2: skipping 1 record of the kind `fit`\n"
     );
 }
 

@@ -64,7 +64,7 @@ fn without_prefetch_the_counts_are_those_of_a_live_run() {
 fn the_clock_follows_the_figures_given() {
     let desk = desk();
     desk.titan(RECORD).success();
-    let flags = "--trace trace.safetensors --capacity 3 --plugin lru";
+    let flags = "--trace trace.safetensors --capacity 3 --plugin lru --fuel-ns 0";
     // With nothing to compute, one loader's reads are all stall.
     let [serial] =
         simulate(&desk, &format!("{flags} --layer-ms 0 --head-ms 5 --read-ms 2 --loaders 1"))

@@ -45,8 +45,9 @@ fn speed_divides_sums_and_warm_ups_have_their_own_table() {
          | Prefill bytes/s | Prefill units/s | Decode ms/chunk | Decode bytes/s | Decode units/s \
          | Total bytes/s | Speedup vs B=1 | Peak VRAM MB |",
         // 301/2, 400/2, 301/0.4, 80/0.4, 5000/2, 360/5, 100/5, 360/6. The mean rate would be 101.
-        "| hnet | code/256B | 1 | 50 | 2 | ok | 150.5 | 200.0 | 752.5 | 200.0 | 2500.0 | 72.0 \
-         | 20.0 | 60.0 | 1.00 | 120.2 |",
+        // A margin is Student's 12.706 times half the gap between the two batches' rates.
+        "| hnet | code/256B | 1 | 50 | 2 | ok | 150.5 | 200.0 | 752.5 ± 2096.5 | 200.0 | 2500.0 \
+         | 72.0 ± 619.4 | 20.0 | 60.0 ± 338.8 | 1.00 | 120.2 |",
         // 602/4, 602/0.5, 160/0.5, 720/2.5, 200/2.5, 720/3.2, 225/60
         "| hnet | code/256B | 4 | 50 | 4 | ok | 150.5 | 500.0 | 1204.0 | 320.0 | 2500.0 | 288.0 \
          | 80.0 | 225.0 | 3.75 | 300.0 |",

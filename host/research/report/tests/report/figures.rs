@@ -64,7 +64,7 @@ fn host_time_is_stacked_in_milliseconds_per_token() {
 fn one_capacity_gives_bars_from_zero() {
     let runs = [run(json!({})), run(json!({"predictor": "probe", "gen_tps": 25.0}))];
     let svg = &Results::of(&runs).files()["measured-speed.svg"];
-    let bars = shapes(svg, "polygon", BLUE);
+    let bars = shapes(svg, "polygon", "");
     assert_eq!(bars.len(), 2);
     for (bar, speed) in bars.iter().zip(["30", "25"]) {
         assert_near(bar[0].0, position(svg, "0").0);

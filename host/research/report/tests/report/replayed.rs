@@ -134,7 +134,7 @@ fn policies_are_compared_within_one_pool_size() {
     assert_eq!(column(&rows, "gap_closed"), ["1", "0", "0.25", "", ""]);
 
     let svg = &results.files()["replay-hit-ratio.svg"];
-    let mine = &shapes(svg, "polyline", "#009e73")[0];
+    let mine = &shapes(svg, "polyline", "#e69f00")[0];
     for (&(x, y), (blocks, ratio)) in mine.iter().zip([("100", "0.2"), ("400", "0.3")]) {
         assert_near(x, position(svg, blocks).0);
         assert_near(y + 2.8, position(svg, ratio).1);
