@@ -94,7 +94,7 @@ def test_a_comparison_is_the_ratio_of_the_rows():
         (lambda: titan.simulate(plugins=[titan.Policy]), titan.UsageError, "the class Policy"),
         (lambda: titan.simulate(trace="missing"), titan.Error, "missing"),
         (lambda: titan.Model("./missing"), titan.ModelError, "missing"),
-        (lambda: titan.Model(TINY, memory="1M"), MemoryError, "--memory"),
+        (lambda: titan.Model(TINY, memory="1M"), MemoryError, "too small"),
         (lambda: titan.Model(TINY, context=8).generate("a b " * 9), titan.ContextFullError, "8"),
         (lambda: titan.Model(TINY).generate("a", capacity=2), titan.UsageError, "--capacity"),
         (lambda: titan.Model(TINY).generate([1.5]), titan.UsageError, "token ids"),

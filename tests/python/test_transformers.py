@@ -8,7 +8,7 @@ import transformers
 from conftest import FIXTURES
 
 IDS = [[3, 17, 42, 9, 28, 5], [11, 7, 30]]
-FAMILIES = ["granite-tiny", "mixtral", "olmoe", "qwen3-moe-dense-layer", "gpt-oss", "gemma4"]
+FAMILIES = ["granite-tiny", "mixtral", "olmoe", "qwen3-moe", "gpt-oss", "gemma4"]
 FAMILIES += ["lfm2-moe", "glm4-moe-groups"]
 
 

@@ -11,6 +11,10 @@ import wit_world.exports
 import wit_world.imports
 from componentize_py_types import Err
 
+# `collections` imports these only when it first needs them, which in a component is too late.
+for lazy in ["copy", "heapq"]:
+    importlib.import_module(lazy)
+
 
 def modules_of(package: Any) -> dict[str, Any]:
     """A component has no files, so every module is loaded while it is built."""
