@@ -5,6 +5,7 @@ It runs as a Python object, and as a component built from the same class.
 Needs the wheel, and: pip install componentize-py==0.25.1
 """
 
+import time
 from typing import Any
 
 import titan_host as titan
@@ -20,10 +21,22 @@ class Slow(titan.Predictor):
     needs = ("lookahead",)
 
     def on_routing(self, layer: int, picks: list[int]) -> list[titan.Guess]:
-        sum(number * number for number in range(10_000))
+        self.waste()
         logits = titan.routing.lookahead(layer + 1)
         best = sorted(range(len(logits)), key=logits.__getitem__, reverse=True)[: len(picks)]
         return [titan.Guess(layer + 1, expert, 0.8) for expert in best]
+
+    def waste(self) -> None:
+        sum(number * number for number in range(10_000))
+
+
+class Waiting(Slow):
+    """Wastes a fixed time, so that the machine's drifting speed does not count."""
+
+    def waste(self) -> None:
+        until = time.perf_counter() + 0.001
+        while time.perf_counter() < until:
+            pass
 
 
 def main() -> None:
@@ -46,8 +59,9 @@ def main() -> None:
 
         heading("Tokens per second", "Simulated", "Live", "Ratio")
         compare("`lookahead`", [speeds("lookahead", it) for it in range(REPEATS)])
-        compare("The slow object", [speeds(Slow(), it) for it in range(REPEATS)])
-        compare("The slow component", [speeds(component, it) for it in range(REPEATS)])
+        compare("An object that waits", [speeds(Waiting(), it) for it in range(REPEATS)])
+        compare("An object that computes", [speeds(Slow(), it) for it in range(REPEATS)])
+        compare("The same as a component", [speeds(component, it) for it in range(REPEATS)])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 //! A Python object as a native plugin. `_objects.py` has the other half, which takes and gives
 //! plain tuples.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -120,6 +121,7 @@ impl Object {
         }
         let started = Instant::now();
         let answer = Python::attach(|py| {
+            keep_thread_state(py);
             let call = || self.0.instance.bind(py).call_method1("call", (method, arguments));
             let answer = native::lend(&views, call).map_err(raised)?;
             answer
@@ -189,6 +191,17 @@ impl Running for Object {
 impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Object").field(&self.label()).finish()
+    }
+}
+
+/// Python would otherwise make and free this thread's state, and map its stack, for every call.
+#[allow(unsafe_code)]
+fn keep_thread_state(_attached: Python<'_>) {
+    thread_local!(static IS_KEPT: Cell<bool> = const { Cell::new(false) });
+    if !IS_KEPT.replace(true) {
+        // SAFETY: the thread is attached, so this only counts one more user of its state. Without
+        // the matching release, the state lasts until the interpreter ends.
+        unsafe { pyo3::ffi::PyGILState_Ensure() };
     }
 }
 
