@@ -15,8 +15,9 @@ pub const BYTE_MODELS: [&str; 4] = ["hnet-1stage", "hnet-2stage", "bolmo", "bolm
 /// The most involved fixture of each family.
 pub const FAMILIES: [&str; 3] = ["hnet-2stage", "bolmo-sliding", "gpt-neox"];
 
+/// The path starts at the crate's folder, so that the CUDA tests can be carried to another machine.
 pub fn folder(fixture: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(fixture)
+    Path::new("../../tests/fixtures").join(fixture)
 }
 
 pub fn find(path: &Path) -> Result<Model> {
