@@ -29,7 +29,7 @@ impl SignalFlags {
             rerouter: experts.rerouter.clone(),
             shape: experts.shape,
             expert_bytes: experts.expert_bytes,
-            prefill_chunk: status.prefill_chunk,
+            prefill_chunk: status.long_step,
             lookahead_depth: self.lookahead_depth,
             hidden: self.hidden,
             half: self.half,

@@ -13,7 +13,8 @@ use crate::kernels::KvFormat;
 use crate::ops::experts::Experts;
 use crate::ops::indexer::BlockKeys;
 use crate::ops::{
-    Context, attention, chunking, convolution, delta_rule, indexer, latent, linear, mamba, mlstm,
+    BEST_STEP, Context, attention, chunking, convolution, delta_rule, indexer, latent, linear,
+    mamba, mlstm,
 };
 use crate::settings::CpuSettings;
 use crate::simd::Isa;
@@ -23,8 +24,6 @@ use crate::weights::DenseWeights;
 use crate::working_memory::WorkingMemory;
 
 const MAX_THREADS: usize = 1024;
-/// Enough that even an inner stage, which gets a fraction of them, is bound by arithmetic.
-const BEST_STEP: usize = 256;
 
 pub struct CpuBackend {
     manifest: Arc<Manifest>,
@@ -99,6 +98,7 @@ impl Backend for CpuBackend {
     fn trim(&mut self) {
         self.cpu.threads.free_scratch();
         (self.cpu.buffers, self.cpu.inputs) = Default::default();
+        self.experts.free_buffers();
     }
 
     fn load(&mut self, reader: &WeightReader, progress: &mut dyn Progress) -> Result<()> {

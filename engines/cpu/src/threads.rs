@@ -10,15 +10,14 @@ use crate::aligned::Aligned;
 use crate::grid::Grid;
 use crate::kernels::{self, Layout, Matmul};
 use crate::pool::Pool;
-use crate::simd::Isa;
+use crate::simd::{Isa, MAX_LANES};
 
 /// The weights in one task. Each task starts a new stream from memory, which is slow to get going,
 /// so tasks start long and shorten towards the end of a job for the threads to finish together.
 const LEAST_TASK_BYTES: usize = 128 << 10;
-/// Several tokens go over a task's weights again, so these should stay in the second-level cache.
-const MOST_TASK_BYTES: usize = 256 << 10;
-/// Panels are read only once, so their tasks can be longer.
-const MOST_PANEL_TASK_BYTES: usize = 2 << 20;
+/// A small job still makes this many tasks for each thread.
+const TASKS_PER_THREAD: usize = 2;
+const MOST_TASK_BYTES: usize = 2 << 20;
 /// The rows in one task of light work, below which sharing costs more than it saves.
 const TASK_ROWS: usize = 16;
 
@@ -110,10 +109,11 @@ impl Threads {
         }
         self.reserve_scratch(scratch);
 
+        let least = LEAST_TASK_BYTES.min(bytes_left / (TASKS_PER_THREAD * threads));
         let mut matmuls = all.iter_mut().peekable();
         let tasks = std::iter::from_fn(|| {
             let whole = matmuls.peek_mut()?;
-            let task = whole.take_outputs(task_rows(isa, whole, bytes_left / threads));
+            let task = whole.take_outputs(task_rows(isa, whole, bytes_left / threads, least));
             bytes_left -= task.out.cols() * row_bytes(&task);
             matmuls.next_if(|it| it.out.cols() == 0);
             Some(task)
@@ -127,15 +127,16 @@ fn row_bytes(matmul: &Matmul<'_>) -> usize {
 }
 
 /// `share` is a thread's part of the bytes that are left.
-fn task_rows(isa: Isa, matmul: &Matmul<'_>, share: usize) -> usize {
-    let usual = share.clamp(LEAST_TASK_BYTES, MOST_TASK_BYTES);
+fn task_rows(isa: Isa, matmul: &Matmul<'_>, share: usize, least: usize) -> usize {
+    let (tokens, height) = (matmul.out.rows().max(1), kernels::panel_height(isa));
+    // With several tokens the arithmetic outweighs the start of a stream.
+    let usual = (share / 2).clamp(least / tokens, MOST_TASK_BYTES);
     let (bytes, step) = match (matmul.layout, matmul.weights.encoding) {
-        (Layout::Panels, _) => ((share / 2).min(MOST_PANEL_TASK_BYTES), kernels::panel_height(isa)),
+        (Layout::Panels, _) => ((share / 2).min(MOST_TASK_BYTES), height),
         // A band of transposed weights is many short runs, which must not be too short.
-        (_, Encoding::Transposed(_)) => {
-            (usual, kernels::TRANSPOSED_PANELS * kernels::panel_height(isa))
-        }
-        _ => (usual, 16),
+        (_, Encoding::Transposed(_)) => (usual, kernels::TRANSPOSED_PANELS * height),
+        _ if tokens > 1 => (usual, kernels::TILE_PANELS * MAX_LANES),
+        _ => (usual, MAX_LANES),
     };
     (bytes / row_bytes(matmul)).max(1).next_multiple_of(step)
 }

@@ -3,12 +3,16 @@
 use std::collections::BTreeSet;
 
 use titan_checkpoint::Encoding;
-use titan_ops::{Attention, Manifest, Op, StateKind, StepSize, Usage};
+use titan_ops::{Attention, KV_BLOCK, Manifest, Op, StateKind, StepSize, Usage};
 
 use crate::kernels::{self, Activations, KvFormat};
+use crate::ops::BEST_STEP;
 
 pub struct WorkingMemory {
     per_token: usize,
+    /// For each of the first [`BEST_STEP`] tokens alone, and for each of the others alone.
+    per_first_token: usize,
+    per_later_token: usize,
     per_logit_row: usize,
     /// The longest row of any matrix.
     widest_input: usize,
@@ -45,10 +49,10 @@ impl WorkingMemory {
             _ => 0,
         });
         floats += selections.max().unwrap_or(0);
-        let mut inputs = Activations::bytes(widest_input, quantises_inputs);
+        let mut inputs = 0;
         if let Some(layer) = manifest.expert_layers.first() {
             let hidden = manifest.hidden_sizes[0];
-            floats += layer.rule.top_k * hidden + 2 * expert_width;
+            floats += layer.rule.top_k * hidden;
             inputs += Activations::bytes(hidden, quantises_inputs);
         }
         let per_head = matmuls().filter(|it| it.usage == Usage::PerHead);
@@ -59,8 +63,16 @@ impl WorkingMemory {
             layer.latent.map(|_| layer.q_width() * size_of::<f32>() + layer.heads * input)
         };
         inputs += manifest.attention_layers().filter_map(latent).max().unwrap_or(0);
+        // One layer at a time holds keys that its window has passed.
+        let passed = |layer: &Attention| {
+            let all = KvFormat { window: None, ..KvFormat::new(layer, false) };
+            layer.window.map(|_| layer.kv_heads * all.bytes(KV_BLOCK, 1).div_ceil(KV_BLOCK))
+        };
         Self {
             per_token: floats * size_of::<f32>() + inputs,
+            per_first_token: Activations::bytes(widest_input, quantises_inputs)
+                + 2 * expert_width * size_of::<f32>(),
+            per_later_token: manifest.attention_layers().filter_map(passed).max().unwrap_or(0),
             per_logit_row: heads.iter().map(|head| head.rows() * size_of::<f32>()).sum(),
             widest_input,
             has_transposed: manifest
@@ -76,9 +88,12 @@ impl WorkingMemory {
         }
         let attention = self.kv_formats.iter().map(|&it| kernels::attend_scratch(it, step.context));
         let attention = attention.max().unwrap_or(0);
-        let scratch = kernels::matmul_scratch(self.widest_input, step.tokens, self.has_transposed)
-            + attention;
-        let scratch = threads * scratch * size_of::<f32>();
-        (step.tokens * self.per_token + step.logits * self.per_logit_row + scratch) as u64
+        let first = step.tokens.min(BEST_STEP);
+        let scratch = kernels::matmul_scratch(self.widest_input, step.tokens, self.has_transposed);
+        let scratch = threads * (scratch + attention) * size_of::<f32>();
+        let tokens = step.tokens * self.per_token
+            + first * self.per_first_token
+            + (step.tokens - first) * self.per_later_token;
+        (tokens + step.logits * self.per_logit_row + scratch) as u64
     }
 }

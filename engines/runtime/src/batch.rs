@@ -59,7 +59,11 @@ impl Runtime {
         }
         let mut left = inputs.to_vec();
         while !left.is_empty() {
-            let (mut room, mut pieces) = (step.clamp(1, self.max_step()), Vec::new());
+            let most = match left[..] {
+                [(id, rest)] => self.step_len(id, rest.len()),
+                _ => self.max_step(),
+            };
+            let (mut room, mut pieces) = (step.clamp(1, most), Vec::new());
             left.retain_mut(|(sequence, rest)| {
                 let tokens;
                 (tokens, *rest) = rest.split_at(room.min(rest.len()));

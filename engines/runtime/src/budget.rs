@@ -41,6 +41,24 @@ pub(crate) struct Load {
     pub sequences: u64,
 }
 
+impl Load {
+    /// With room for steps of this size as well, and for `growth` more bytes of sequences.
+    pub fn grown(self, step: StepSize, growth: u64) -> Self {
+        let step = StepSize {
+            tokens: self.step.tokens.max(step.tokens),
+            logits: self.step.logits.max(step.logits),
+            context: self.step.context.max(step.context),
+        };
+        Self { step, sequences: self.sequences.saturating_add(growth) }
+    }
+}
+
+/// The largest number up to `most` that fits, or 0. Whatever is below one that fits must fit too.
+pub(crate) fn largest_that(most: usize, fits: impl Fn(usize) -> bool) -> usize {
+    let bits = (0..=most.max(1).ilog2()).rev().map(|bit| 1 << bit);
+    bits.fold(0, |sum, bit| if sum + bit <= most && fits(sum + bit) { sum + bit } else { sum })
+}
+
 /// What a prefix cache holds while no sequence does.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Cached {
@@ -63,18 +81,20 @@ pub struct MemoryBudget {
     limit: u64,
     overhead: u64,
     weight_bytes: u64,
-    /// The runtime's own buffers.
+    /// The runtime's own buffers, and what each further token of a long step adds to them.
     host_bytes: u64,
+    long_step_bytes: u64,
     /// The step whose memory is set aside from the start.
     reserved_step: StepSize,
     capacity: Option<usize>,
     /// All three are 0 without experts.
     pub(crate) slot_bytes: u64,
-    least_slots: usize,
+    pub(crate) least_slots: usize,
     pub(crate) all_slots: usize,
     pub(crate) context: usize,
     /// The most tokens of one sequence in a step; with experts, of all sequences together.
     pub(crate) max_step: usize,
+    pub(crate) max_long_step: usize,
     pub(crate) max_logit_rows: usize,
 }
 
@@ -90,6 +110,7 @@ impl MemoryBudget {
             overhead: options.memory.map_or(0, |memory| memory.overhead),
             weight_bytes: matrices.chain(manifest.vectors.iter().map(|it| it.bytes())).sum(),
             host_bytes: 0,
+            long_step_bytes: 0,
             reserved_step: StepSize::default(),
             capacity: None,
             slot_bytes: 0,
@@ -97,6 +118,7 @@ impl MemoryBudget {
             all_slots: 0,
             context: options.context.or(model.shape.max_positions).unwrap_or(usize::MAX),
             max_step: backend.best_step(),
+            max_long_step: backend.best_step(),
             max_logit_rows: usize::MAX,
         };
         if let Some(shape) = model.expert_shape() {
@@ -106,6 +128,12 @@ impl MemoryBudget {
                 if shard == ExpertShard::WHOLE { 0 } else { ranks::message_bytes(shape, tokens) };
             let own_slot = || titan_offload::slot_bytes(model.experts());
             (budget.max_step, budget.max_logit_rows) = (tokens, MAX_LOGIT_ROWS);
+            let takes_long_steps = shard == ExpertShard::WHOLE && backend.device().is_none();
+            let long_step = if takes_long_steps { options.long_step } else { 0 };
+            budget.max_long_step = long_step.min(budget.context).max(tokens);
+            // A plugin that pulls a layer's probabilities gets a copy of a copy.
+            let signals = 2 * shape.experts as usize * size_of::<f32>();
+            budget.long_step_bytes = (Routes::bytes(shape, 1) + signals) as u64;
             budget.reserved_step = StepSize { tokens, logits: MAX_LOGIT_ROWS, context: 1 };
             budget.host_bytes = (Routes::bytes(shape, tokens) + messages) as u64;
             budget.slot_bytes =
@@ -195,7 +223,9 @@ impl MemoryBudget {
 
     /// All that the runtime holds under this load.
     pub(crate) fn held(&self, backend: &dyn Backend, load: Load, slots: usize) -> u64 {
-        let fixed = self.weight_bytes + self.host_bytes + backend.working_bytes(load.step);
+        let further_tokens = load.step.tokens.saturating_sub(self.max_step) as u64;
+        let host_bytes = self.host_bytes + further_tokens * self.long_step_bytes;
+        let fixed = self.weight_bytes + host_bytes + backend.working_bytes(load.step);
         (fixed + slots as u64 * self.slot_bytes).saturating_add(load.sequences)
     }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use titan_offload::release_freed_memory;
 use titan_ops::{Demand, StepSize};
 
-use crate::budget::{Cached, Load};
+use crate::budget::{Cached, Load, largest_that};
 use crate::entry::SequenceId;
 use crate::runtime::Runtime;
 use crate::step::Input;
@@ -38,15 +38,10 @@ impl Runtime {
             let step =
                 StepSize { tokens, logits: tokens.min(self.budget.max_logit_rows), context: len };
             let sequences = self.sequence_bytes(|_| len + 1) + self.checkpoint_bytes(|_| len + 1);
-            let load = Load { step: largest(step, self.budget.idle().step), sequences };
+            let load = self.budget.idle().grown(step, sequences);
             self.budget.check(&*self.backend, load, || Demand::Tokens(len)).is_ok()
         };
-        let most = self.budget.context.min(LONGEST);
-        let bits = (0..=most.max(1).ilog2()).rev().map(|bit| 1 << bit);
-        bits.fold(
-            0,
-            |room, bit| if room + bit <= most && fits(room + bit) { room + bit } else { room },
-        )
+        largest_that(self.budget.context.min(LONGEST), fits)
     }
 
     /// Makes room for a step even if each of its tokens goes through every level.
@@ -76,10 +71,7 @@ impl Runtime {
         tokens: usize,
         what: impl Fn() -> Demand,
     ) -> Result<()> {
-        let wanted = |this: &Self| Load {
-            step: largest(this.load.step, step),
-            sequences: this.load.sequences.saturating_add(growth),
-        };
+        let wanted = |this: &Self| this.load.grown(step, growth);
         let check = |this: &Self| this.budget.check(&*this.backend, wanted(this), &what);
         let tokens = tokens + self.cached.tokens;
         let takes_slots_back = self.experts.as_ref().is_some_and(|it| it.wants_slots_back(tokens));
@@ -164,13 +156,5 @@ impl Runtime {
                 self.recount(SequenceId(id));
             }
         }
-    }
-}
-
-fn largest(a: StepSize, b: StepSize) -> StepSize {
-    StepSize {
-        tokens: a.tokens.max(b.tokens),
-        logits: a.logits.max(b.logits),
-        context: a.context.max(b.context),
     }
 }

@@ -34,6 +34,9 @@ pub struct Options {
     pub guesses_per_layer: Option<usize>,
     /// The most tokens in one step. Its memory is set aside before the slots take the rest.
     pub prefill_chunk: usize,
+    /// The most tokens in a step of one prompt alone, while some experts have no slot. Only the CPU
+    /// takes such long steps, and only without ranks.
+    pub long_step: usize,
     /// Unless it is the whole, the runtime must then lead or follow.
     pub shard: ExpertShard,
 }
@@ -66,6 +69,7 @@ impl Default for Options {
             reader: ReaderOptions::default(),
             guesses_per_layer: None,
             prefill_chunk: 256,
+            long_step: 0,
             shard: ExpertShard::WHOLE,
         }
     }

@@ -33,8 +33,9 @@ impl Runtime {
     /// Feeds a prompt's last tokens, and takes a checkpoint from which [`Self::rewind`] can replace
     /// the last `tail` of them.
     pub fn finish_prompt(&mut self, id: SequenceId, tokens: &[u32], tail: usize) -> Result<()> {
-        // A window keeps all that its latest step saw, which spares another pass over the weights.
-        if !self.has_recurrent_state() && (tail == 1 || tokens.len() <= self.max_step()) {
+        // A window keeps the end of its latest step, which spares another pass over the weights.
+        let is_one_step = self.step_len(id, tokens.len()) == tokens.len();
+        if !self.has_recurrent_state() && (tail == 1 || is_one_step) {
             self.prefill(&[(id, tokens)])?;
             return self.checkpoint(id);
         }

@@ -11,6 +11,7 @@ use crate::budget::{Cached, Load, MemoryBudget};
 use crate::chunking::Chunking;
 use crate::entry::Entry;
 use crate::experts::{Experts, Observer};
+use crate::long_step::Watcher;
 use crate::options::Options;
 use crate::ranks::Link;
 use crate::services::Activity;
@@ -31,6 +32,7 @@ pub struct Runtime {
     pub(crate) entries: Vec<Option<Entry>>,
     /// For each level.
     pub(crate) activity: Vec<Activity>,
+    pub(crate) watcher: Option<Watcher>,
 }
 
 impl Runtime {
@@ -70,6 +72,7 @@ impl Runtime {
             sequences: Vec::new(),
             entries: Vec::new(),
             activity: Vec::new(),
+            watcher: None,
         };
         runtime.reset();
         Ok(runtime)
@@ -89,6 +92,7 @@ impl Runtime {
     }
 
     /// The most tokens of one sequence in a step. With experts, it is of all sequences together.
+    /// A prompt that runs alone may take [more](Self::step_len).
     pub fn max_step(&self) -> usize {
         self.budget.max_step
     }

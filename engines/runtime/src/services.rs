@@ -7,6 +7,7 @@ use titan_ops::{Backend, PerToken, Plan, Tensor};
 use crate::chunking::Chunking;
 use crate::entry::{Entry, SequenceId};
 use crate::experts::Experts;
+use crate::long_step::Watcher;
 
 /// Takes the logits of some positions of a text, end to end. Its error
 /// ends the step.
@@ -34,6 +35,8 @@ pub(crate) struct StepServices<'a, 's> {
     pub entries: &'a mut [Option<Entry>],
     pub max_logit_rows: usize,
     pub sink: &'a mut LogitsSink<'s>,
+    /// None unless the step is a long one.
+    pub watcher: Option<&'a mut Watcher>,
 }
 
 impl StepServices<'_, '_> {
@@ -44,6 +47,12 @@ impl StepServices<'_, '_> {
 
 impl Services for StepServices<'_, '_> {
     fn before_sparse_layer(&mut self, ops: &mut dyn Backend, x: &Tensor) -> Result<()> {
+        if let Some((watcher, experts)) = self.watcher.as_mut().zip(self.experts.as_mut())
+            && let Err(interrupted) = watcher(experts.progress())
+        {
+            experts.break_off()?;
+            return Err(interrupted.into());
+        }
         self.experts()?.before_layer(ops, x)
     }
 

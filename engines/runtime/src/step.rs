@@ -8,6 +8,7 @@ use titan_models::{Feed, Pass};
 use titan_ops::{PerToken, Plan};
 
 use crate::entry::SequenceId;
+use crate::long_step::Interrupted;
 use crate::runtime::Runtime;
 use crate::services::{LogitsSink, StepServices};
 
@@ -27,7 +28,7 @@ impl Runtime {
     /// Appends each input to its sequence. Prefill and decoding may share a step.
     ///
     /// A step that is refused, for its inputs, the context or the memory, changes nothing. One that
-    /// fails after it has begun empties the sequences that it names.
+    /// fails after it has begun empties the sequences that it names, unless it was [`Interrupted`].
     pub fn step(&mut self, inputs: &[Input<'_>]) -> Result<()> {
         self.step_scoring(inputs, &mut |_, _| Ok(()))
     }
@@ -35,17 +36,24 @@ impl Runtime {
     /// As [`Self::step`], where `sink` takes the logits of the inputs that are texts to score.
     pub fn step_scoring(&mut self, inputs: &[Input<'_>], sink: &mut LogitsSink<'_>) -> Result<()> {
         self.check_inputs(inputs)?;
+        let is_long = inputs[0].tokens.len() > self.max_step();
+        if is_long {
+            self.trim();
+        }
         self.reserve_step(inputs)?;
         let plan = self.append(inputs);
-        let outcome = self.forward(inputs, &plan, sink);
-        for input in inputs {
-            match outcome {
+        let outcome = self.forward(inputs, &plan, is_long, sink);
+        for (input, span) in inputs.iter().zip(&plan.spans) {
+            match &outcome {
                 Ok(()) => self.recount(input.sequence),
+                Err(error) if error.is::<Interrupted>() => {
+                    self.truncate(input.sequence, span.position)?;
+                }
                 Err(_) => self.clear(input.sequence)?,
             }
         }
         self.note_peak();
-        outcome
+        if is_long { outcome.and(self.end_long_step()) } else { outcome }
     }
 
     /// The logits that follow a sequence's prompt, or its latest decoded token.
@@ -59,6 +67,7 @@ impl Runtime {
         &mut self,
         inputs: &[Input<'_>],
         plan: &Plan,
+        is_long: bool,
         sink: &mut LogitsSink<'_>,
     ) -> Result<()> {
         let Self { model, backend, experts, chunking, sequences, entries, activity, .. } = self;
@@ -71,6 +80,9 @@ impl Runtime {
                 spans.flat_map(|(input, span)| input.tokens.iter().copied().zip(span.positions()));
             let of_prompt =
                 |it: &Input<'_>| iter::repeat_n(it.feed != Feed::Decode, it.tokens.len());
+            if is_long {
+                experts.fit_steps_of(plan.rows());
+            }
             experts.of_prompts.clear();
             experts.of_prompts.extend(inputs.iter().flat_map(of_prompt));
             let request = |it: &Input<'_>| {
@@ -94,6 +106,7 @@ impl Runtime {
             entries,
             max_logit_rows,
             sink,
+            watcher: self.watcher.as_mut().filter(|_| is_long),
         };
         let outcome =
             model.network.forward(&mut Pass { ops: &mut **backend, sequences, services }, plan);
@@ -122,7 +135,8 @@ impl Runtime {
 
     fn check_inputs(&self, inputs: &[Input<'_>]) -> Result<()> {
         self.experts.as_ref().map_or(Ok(()), |experts| experts.check_usable())?;
-        let (most, shape) = (self.budget.max_step, &self.model.shape);
+        let most = if inputs.len() == 1 { self.max_long_step() } else { self.max_step() };
+        let shape = &self.model.shape;
         let in_all: usize = inputs.iter().map(|input| input.tokens.len()).sum();
         let is_shared = self.experts.is_some();
         ensure!(

@@ -56,6 +56,7 @@ mod process_memory;
 mod progress;
 mod prompt;
 mod quality;
+mod running_step;
 mod score;
 mod scorer;
 mod session;

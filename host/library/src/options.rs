@@ -33,8 +33,9 @@ pub struct Options {
     pub reserved_memory: u64,
     /// The most tokens in a sequence. By default it is the model's own limit.
     pub context: Option<usize>,
-    /// How many tokens of a prompt go through the model in one step.
-    pub prefill_chunk: usize,
+    /// How many tokens of a prompt go through the model in one step. By default that is 256, or
+    /// up to 8,192 for a prompt that runs alone while experts are read from disk.
+    pub prefill_chunk: Option<usize>,
 
     /// How many experts of each layer to keep in memory. By default, as many as fit.
     pub capacity: Option<usize>,
@@ -159,7 +160,7 @@ impl Default for Options {
             memory: None,
             reserved_memory: 0,
             context: None,
-            prefill_chunk: runtime.prefill_chunk,
+            prefill_chunk: None,
             capacity: None,
             pool: None,
             nocache: false,
@@ -184,6 +185,11 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The tokens in a step of the usual size.
+    pub(crate) fn usual_chunk(&self) -> usize {
+        self.prefill_chunk.unwrap_or(titan_runtime::Options::default().prefill_chunk)
+    }
+
     /// Refuses numbers that no model could take.
     pub(crate) fn check_ranges(&self) -> Result<()> {
         const MAX_BYTES: u64 = 1 << 60;
@@ -193,7 +199,7 @@ impl Options {
             ("--prefetch-workers", wide(Some(self.prefetch_workers)), 1..=MAX_THREADS),
             ("--m", wide(self.prefetch_per_layer), 1..=MAX_COUNT),
             ("--context", wide(self.context), 1..=MAX_COUNT),
-            ("--prefill-chunk", wide(Some(self.prefill_chunk)), 1..=MAX_COUNT),
+            ("--prefill-chunk", wide(self.prefill_chunk), 1..=MAX_COUNT),
             ("--memory", self.memory, 1..=MAX_BYTES),
             ("reserved_memory", Some(self.reserved_memory), 0..=MAX_BYTES),
             ("--plugin-memory", self.plugin_memory, 1..=MAX_BYTES),

@@ -42,7 +42,7 @@ pub fn chunk_without_model(
         // Any position may start a chunk, and a list has up to twice the room that it uses.
         let positions = stages.last().map_or(text.len(), |below| below.starts.len());
         crate::system::memory::check_room((2 * size_of::<usize>() * positions) as u64)?;
-        let batch = options.prefill_chunk;
+        let batch = options.usual_chunk();
         let starts = match stages.last() {
             None => decide(&mut hook, text, 0..text.len(), batch, progress),
             Some(below) => decide(&mut hook, text, below.starts.iter().copied(), batch, progress),

@@ -22,7 +22,10 @@ pub struct Status {
     /// The caller's budget, or else the memory that was available.
     pub memory_budget: Option<u64>,
     pub context: usize,
+    /// The most tokens of a prompt in a step of the usual size, and in one that it takes alone while
+    /// experts are read from disk.
     pub prefill_chunk: usize,
+    pub long_step: usize,
     /// Whether its tokens are bytes, after one that starts the text.
     pub reads_bytes: bool,
     /// Every fault so far, oldest first.

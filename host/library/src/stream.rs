@@ -11,13 +11,14 @@ use crate::error::{Error, ErrorKind, OrKind, Result};
 use crate::generation::{Delta, Generation};
 use crate::generator::Generator;
 use crate::handle::Handle;
-use crate::model::SequenceId;
+use crate::model::{Model, SequenceId};
+use crate::running_step::{Report, RunningStep};
 use crate::turn::Turn;
 
-/// An answer as an iterator of [`Delta`]s: one before each chunk of the prompt, and at least one
-/// for each token. It ends after an error.
+/// An answer as an iterator of [`Delta`]s: one before each chunk of the prompt, one for each layer
+/// of a long chunk, and at least one for each token. It ends after an error.
 ///
-/// The engine computes a step when it is asked for, so the caller can stop between any two.
+/// The engine computes a step when it is asked for, so the caller can stop at any delta.
 /// [`cancel`](Self::cancel) keeps the answer so far, also in the conversation. Dropping a stream
 /// before its end abandons the answer, and the conversation forgets the message that asked for it.
 ///
@@ -49,11 +50,17 @@ pub struct Stream<'a> {
     /// The conversation that the answer joins, if it is part of one.
     conversation: Option<&'a mut Conversation>,
     /// None once the answer has ended.
-    turn: Option<Box<Turn>>,
+    state: Option<State>,
     /// What has been computed and not yet read.
     ready: VecDeque<Delta>,
     outcome: Option<Result<Generation>>,
     is_cancelled: bool,
+}
+
+enum State {
+    Between(Box<Turn>),
+    /// With the tokens of the prompt that were left before the step.
+    Within(RunningStep<(Box<Turn>, Vec<Delta>)>, usize),
 }
 
 impl<'a> Stream<'a> {
@@ -73,7 +80,7 @@ impl<'a> Stream<'a> {
             sampler,
             conversation,
             ready: [Delta { prompt_left, ..Delta::default() }].into(),
-            turn: Some(turn),
+            state: Some(State::Between(turn)),
             outcome: None,
             is_cancelled: false,
         })
@@ -83,6 +90,9 @@ impl<'a> Stream<'a> {
     /// answer ends as [`Finish::Cancelled`](crate::Finish::Cancelled) unless it was complete already.
     pub fn cancel(&mut self) {
         self.is_cancelled = true;
+        if let Some(State::Within(step, _)) = &self.state {
+            step.interrupt();
+        }
     }
 
     /// Computes whatever is left, and returns the whole answer, or the error that ended the stream.
@@ -91,17 +101,41 @@ impl<'a> Stream<'a> {
         self.outcome.take().unwrap_or_else(|| Err(lost()))
     }
 
-    fn advance(&mut self, mut turn: Box<Turn>) -> Result<()> {
-        if self.is_cancelled || turn.generator.has_ended() {
-            return self.conclude(turn.generator);
-        }
-        let (turn, deltas) = self.handle.call(move |model| {
-            let deltas = turn.step(model)?;
-            Ok((turn, deltas))
-        })?;
-        self.turn = Some(turn);
-        self.ready.extend(deltas);
+    fn advance(&mut self, state: State) -> Result<()> {
+        let (step, prompt_left) = match state {
+            State::Between(turn) if self.is_cancelled || turn.generator.has_ended() => {
+                return self.conclude(turn.generator);
+            }
+            State::Between(mut turn) => {
+                let prompt_left = turn.generator.prompt_left();
+                let step = move |model: &mut Model| turn.step(model).map(|deltas| (turn, deltas));
+                (RunningStep::start(&self.handle.worker, step), prompt_left)
+            }
+            State::Within(step, prompt_left) => (step, prompt_left),
+        };
+        self.state = Some(match step.wait()? {
+            Report::Progress(done) => {
+                let delta = Delta { prompt_left: prompt_left - done.tokens, ..Delta::default() };
+                self.ready.push_back(delta);
+                State::Within(step, prompt_left)
+            }
+            Report::Done((turn, deltas)) => {
+                self.ready.extend(deltas);
+                State::Between(turn)
+            }
+        });
         Ok(())
+    }
+
+    /// Breaks off the step that is running, if one is. None if the answer has ended.
+    fn take_turn(&mut self) -> Option<Box<Turn>> {
+        self.cancel();
+        loop {
+            match self.state.take()? {
+                State::Between(turn) => return Some(turn),
+                within => self.advance(within).unwrap_or_else(|_| self.abandon()),
+            }
+        }
     }
 
     fn conclude(&mut self, mut generator: Generator) -> Result<()> {
@@ -137,8 +171,8 @@ impl Iterator for Stream<'_> {
 
     fn next(&mut self) -> Option<Self::Item> {
         if self.ready.is_empty()
-            && let Some(turn) = self.turn.take()
-            && let Err(error) = self.advance(turn)
+            && let Some(state) = self.state.take()
+            && let Err(error) = self.advance(state)
         {
             self.abandon();
             self.outcome = Some(Err(error.clone()));
@@ -152,7 +186,7 @@ impl FusedIterator for Stream<'_> {}
 
 impl Drop for Stream<'_> {
     fn drop(&mut self) {
-        match self.turn.take().map(|turn| turn.generator) {
+        match self.take_turn().map(|turn| turn.generator) {
             // A caller may stop reading at the last token, and the answer is whole all the same.
             Some(generator) if generator.has_ended() => drop(self.conclude(generator)),
             Some(generator) => {

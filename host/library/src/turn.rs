@@ -1,6 +1,7 @@
 //! A session's answer, one step at a time, so that sessions can take turns on the engine's thread.
 
 use anyhow::Result;
+use titan_runtime::Interrupted;
 
 use crate::generation::Delta;
 use crate::generator::{Generator, Work};
@@ -34,7 +35,10 @@ impl Turn {
     pub fn step(&mut self, model: &mut Model) -> Result<Vec<Delta>> {
         let work = Work::begin(model);
         let (tokens, is_ready) = match self.generator.last_token() {
-            None => self.prefill(model)?,
+            None => match self.prefill(model) {
+                Err(error) if error.is::<Interrupted>() => (0, false),
+                fed => fed?,
+            },
             Some(last) => match model.decode(self.sequence, last) {
                 Ok(()) => (1, true),
                 Err(error) => self.generator.absorb(error).map(|()| (0, false))?,
@@ -48,13 +52,13 @@ impl Turn {
         let Self { sequence, ref mut generator, tail } = *self;
         let (prompt, left) = (generator.prompt.clone(), generator.prompt_left());
         let rest = &prompt.tokens()[prompt.tokens().len() - left..];
-        let chunk = left.min(model.prefill_chunk());
+        let chunk = model.step_len(sequence, left);
         if generator.is_scoring() && model.reads_bytes() {
             generator.score_apart(model, sequence)?;
             model.begin_answer(sequence, &[], generator.sampling).map(|_| (0, false))
         } else if generator.is_scoring() {
             let (chunk, vocabulary, input_ids) =
-                (chunk.min(left - 1), model.vocabulary(), model.input_ids());
+                (model.prefill_chunk().min(left - 1), model.vocabulary(), model.input_ids());
             let score = &mut |rows: &[f32]| generator.score(rows, vocabulary, input_ids);
             model.prefill_scored(sequence, &rest[..chunk], score).map(|()| (chunk, false))
         } else if left > chunk.max(tail) {

@@ -16,7 +16,7 @@ use crate::progress::{Progress, Reporter, Task};
 const STACK_BYTES: usize = 8 << 20;
 /// How often an idle engine that watches its plugins looks for a new build.
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
-const STOPPED: &str = "the engine's thread has stopped";
+pub const STOPPED: &str = "the engine's thread has stopped";
 
 type Job = Box<dyn FnOnce(&mut Model) + Send>;
 

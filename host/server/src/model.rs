@@ -46,8 +46,9 @@ pub trait Executor {
     /// Has an answer end early. Its last events are still to come.
     fn cancel(&mut self, answer: AnswerId);
 
-    /// Gets on with the answers. An error ends the server.
-    fn step(&mut self) -> Result<Step>;
+    /// Gets on with the answers. It may end one early that `is_abandoned` meanwhile. An error ends
+    /// the server.
+    fn step(&mut self, is_abandoned: &dyn Fn(AnswerId) -> bool) -> Result<Step>;
 
     /// Called between steps, and now and then while there are none. An error ends the server.
     fn upkeep(&mut self) -> Result<()>;

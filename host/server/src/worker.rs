@@ -67,15 +67,18 @@ impl Worker<'_> {
     }
 
     fn step(&mut self) -> anyhow::Result<()> {
-        for request in &mut self.requests {
-            if request.job.is_abandoned() || self.server.queue.is_closed() {
-                request.failure.get_or_insert((Error::shutting_down(), "cancelled"));
-            }
-            if request.failure.is_some() {
-                request.relays.keys().for_each(|&answer| self.executor.cancel(answer));
-            }
+        self.fail_abandoned();
+        for request in self.requests.iter().filter(|request| request.failure.is_some()) {
+            request.relays.keys().for_each(|&answer| self.executor.cancel(answer));
         }
-        let step = self.executor.step()?;
+        let step = self.executor.step(&|answer| {
+            let mut requests = self.requests.iter();
+            requests.any(|it| it.relays.contains_key(&answer) && it.is_abandoned(self.server))
+        })?;
+        if step.batch_size == 0 {
+            // The step may have been broken off.
+            self.fail_abandoned();
+        }
         self.server.metrics.add_step(step.batch_size, self.executor.blocks());
         if step.events.iter().any(|(_, event)| matches!(event, Event::End(_))) {
             self.report();
@@ -87,6 +90,12 @@ impl Worker<'_> {
             }
         }
         Ok(())
+    }
+
+    fn fail_abandoned(&mut self) {
+        for request in self.requests.iter_mut().filter(|it| it.is_abandoned(self.server)) {
+            request.failure.get_or_insert((Error::shutting_down(), "cancelled"));
+        }
     }
 
     fn end_requests(&mut self) {
@@ -109,6 +118,10 @@ impl Running {
     fn new(job: Job) -> Self {
         let usage = Usage { prompt: job.request.prompt_tokens(), ..Usage::default() };
         Self { job, submitted: 0, relays: BTreeMap::new(), has_text: false, usage, failure: None }
+    }
+
+    fn is_abandoned(&self, server: &ServerState) -> bool {
+        self.job.is_abandoned() || server.queue.is_closed()
     }
 
     fn has_unsubmitted(&self) -> bool {

@@ -100,10 +100,10 @@ pub struct ModelFlags {
     /// The most tokens in a sequence [default: the model's limit]
     #[arg(long, value_name = "N", value_parser = up_to(MAX_COUNT))]
     pub context: Option<usize>,
-    /// Tokens of a prompt that go through the model together
+    /// Tokens of a prompt that go through the model together [default: 256, or up to 8192 while
+    /// experts are read from disk]
     #[arg(long, value_name = "N", value_parser = up_to(MAX_COUNT))]
-    #[arg(default_value_t = Options::default().prefill_chunk)]
-    pub prefill_chunk: usize,
+    pub prefill_chunk: Option<usize>,
     /// Bolmo's subword tokenizer [default: the one that its config names]
     #[arg(long, value_name = "FOLDER")]
     pub subwords: Option<PathBuf>,

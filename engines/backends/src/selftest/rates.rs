@@ -14,6 +14,7 @@ use titan_offload::{DiskSpeed, Pages, ReaderOptions};
 const EXPERT_BYTES: usize = 1 << 20;
 const LAYERS: usize = 2;
 const EXPERTS_PER_LAYER: usize = 32;
+const CACHE_LINE: usize = 64;
 /// More than a processor's caches hold.
 const MEMORY_BYTES: usize = 256 << 20;
 
@@ -53,13 +54,13 @@ fn write_noise(path: &Path, experts: usize) -> io::Result<()> {
 }
 
 /// The bytes per second that these threads read together, at the best of a few passes.
+///
+/// No kernel should beat it. So it reads one byte of each cache line, which moves the whole line,
+/// and tries several numbers of streams, since processors differ in which they read fastest.
 pub fn memory_rate(threads: usize) -> Result<f64> {
     let mut memory = Pages::new(MEMORY_BYTES)?;
     memory.fill(1);
-    let sum = |part: &[u8]| {
-        part.as_chunks().0.iter().fold(0, |sum, &word| u64::from_ne_bytes(word).wrapping_add(sum))
-    };
-    let pass = |_| {
+    let pass = |sum: &fn(&[u8]) -> u64| {
         let started = Instant::now();
         thread::scope(|scope| {
             for part in memory.chunks(MEMORY_BYTES.div_ceil(threads)) {
@@ -68,5 +69,14 @@ pub fn memory_rate(threads: usize) -> Result<f64> {
         });
         MEMORY_BYTES as f64 / started.elapsed().as_secs_f64()
     };
-    Ok((0..5).map(pass).fold(0.0, f64::max))
+    let ways = [sum_lines::<1>, sum_lines::<4>, sum_lines::<8>, sum_lines::<16>];
+    Ok(ways.iter().cycle().take(3 * ways.len()).map(pass).fold(0.0, f64::max))
+}
+
+fn sum_lines<const STREAMS: usize>(memory: &[u8]) -> u64 {
+    let lines: &[[u8; CACHE_LINE]] = memory.as_chunks().0;
+    // An odd distance keeps the streams in different sets of the caches.
+    let len = (lines.len() / STREAMS).saturating_sub(1) | 1;
+    let streams: [_; STREAMS] = std::array::from_fn(|index| &lines[index * len..][..len]);
+    (0..len).map(|at| streams.iter().map(|stream| u64::from(stream[at][0])).sum::<u64>()).sum()
 }

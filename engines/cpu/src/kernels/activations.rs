@@ -19,6 +19,20 @@ pub struct Block {
     pub half_sum: f32,
 }
 
+impl Block {
+    /// Its scale and its sum.
+    #[inline(always)]
+    pub fn whole(&self) -> [f32; 2] {
+        [self.scale, self.sum]
+    }
+
+    /// The same for its first or its second half.
+    #[inline(always)]
+    pub fn half(&self, half: usize) -> [f32; 2] {
+        [self.scale, if half == 0 { self.half_sum } else { self.sum - self.half_sum }]
+    }
+}
+
 /// How a block's levels are arranged, to meet the weights as they are unpacked.
 #[derive(Clone, Copy)]
 pub enum Order {

@@ -4,40 +4,33 @@ use titan_checkpoint::Weights;
 
 use super::activations::{BLOCK, Order};
 use super::formats::{Format, Sink, Unpacked};
-use super::quantised::QuantisedMatmul;
+use super::operands::Matmul;
+use super::tile::Tile;
 use crate::simd::{Kernel, Scalar, Simd};
 
-/// The same matmul in f32 arithmetic, for inputs that were not rounded. It is far slower.
-pub struct Unrounded<'a, F>(pub QuantisedMatmul<'a, F>);
+/// A tile's matmul in f32 arithmetic, for inputs that were not rounded. It is far slower.
+pub struct Unrounded<'a> {
+    pub tile: &'a Tile<'a>,
+    pub matmul: Matmul<'a>,
+}
 
-impl<F: Format> Kernel for Unrounded<'_, F> {
+impl Kernel for Unrounded<'_> {
     #[inline(always)]
     fn run<const N: usize, S: Simd<N>>(self, simd: S) {
-        let QuantisedMatmul { format, mut matmul, scratch } = self.0;
-        let weights = &{ matmul.weights };
-        for column in (0..matmul.out.cols()).step_by(N) {
+        let Self { tile, mut matmul } = self;
+        for panel in 0..tile.rows.div_ceil(N) {
             for token in 0..matmul.out.rows() {
                 let input = matmul.inputs.get(token).values::<N>().as_flattened();
-                let sink = &mut Sum { order: F::ORDER, input, sum: simd.splat(0.0) };
-                format.unpack(simd, weights, matmul.first_row + column, scratch, sink);
-                matmul.write(token, column, &simd.lanes(sink.sum));
+                let mut sum = simd.splat(0.0);
+                for (stored, &index) in tile.panel(panel).iter().zip(&*tile.indices) {
+                    let block = tile.load(simd, stored);
+                    for i in 0..BLOCK {
+                        let input = input[index as usize * BLOCK + column(tile.order, i)];
+                        sum = simd.mul_add(weight(simd, &block, i), simd.splat(input), sum);
+                    }
+                }
+                matmul.write(token, panel * N, &simd.lanes(sum));
             }
-        }
-    }
-}
-
-struct Sum<'a, Floats> {
-    order: Order,
-    input: &'a [f32],
-    sum: Floats,
-}
-
-impl<const N: usize, S: Simd<N>> Sink<N, S> for Sum<'_, S::Floats> {
-    #[inline(always)]
-    fn take(&mut self, simd: S, index: usize, block: Unpacked<N, S>) {
-        for i in 0..BLOCK {
-            let input = self.input[index * BLOCK + column(self.order, i)];
-            self.sum = simd.mul_add(weight(simd, &block, i), simd.splat(input), self.sum);
         }
     }
 }

@@ -109,6 +109,13 @@ impl HeadCache {
         isa.run(Write { format: self.format, block, at: position % BLOCK, key, value });
     }
 
+    /// Frees the blocks that a window needs only to go on from before this length.
+    pub fn forget_before(&mut self, len: usize) {
+        let first_block = self.format.live_blocks(len).start;
+        self.blocks.drain(..first_block - self.first_block);
+        self.first_block = first_block;
+    }
+
     pub fn can_truncate(&self, len: usize) -> bool {
         self.format.live_blocks(len).start >= self.first_block
     }

@@ -2,7 +2,7 @@
 
 use titan_checkpoint::{Encoding, Ggml, Weights};
 
-use super::dequantised::{Unrounded, dequantise};
+use super::dequantised::dequantise;
 use super::element::widen;
 use super::float;
 use super::formats::{
@@ -10,7 +10,9 @@ use super::formats::{
     Q4, Q5, Q6K, Q8, SplitMxfp4,
 };
 use super::operands::{Layout, Matmul};
-use super::quantised::QuantisedMatmul;
+use super::quantised::{MAX_TOKENS, QuantisedMatmul};
+use super::tile::Tile;
+use super::tiled;
 use crate::simd::{Isa, MAX_LANES, Scalar};
 
 /// Evaluates `$body` with `$format` as the format of a quantised encoding.
@@ -57,7 +59,7 @@ macro_rules! with_format {
 
 /// The floats of scratch that a matmul with rows of this length needs, or decoding such a row.
 pub fn matmul_scratch(cols: usize, tokens: usize, transposed: bool) -> usize {
-    (MAX_LANES * (cols / 2 + 64)).max(float::scratch(tokens, transposed))
+    (Tile::floats(cols) + MAX_LANES * (cols / 2 + 64)).max(float::scratch(tokens, transposed))
 }
 
 pub fn matmul(isa: Isa, mut whole: Matmul<'_>, scratch: &mut [f32]) {
@@ -65,9 +67,9 @@ pub fn matmul(isa: Isa, mut whole: Matmul<'_>, scratch: &mut [f32]) {
     match matmul.weights.encoding.float() {
         Some(float) => float::matmul(isa, float, matmul, scratch),
         None => with_format!(matmul.weights.encoding, format => {
-            let is_rounded = matmul.inputs.get(0).is_rounded();
+            let is_direct = matmul.out.rows() <= MAX_TOKENS && matmul.inputs.get(0).is_rounded();
             let kernel = QuantisedMatmul { format, matmul, scratch };
-            if is_rounded { isa.run(kernel) } else { isa.run(Unrounded(kernel)) }
+            if is_direct { isa.run(kernel) } else { tiled::matmul(isa, kernel) }
         }),
     }
     if let Some(bias) = &whole.bias {

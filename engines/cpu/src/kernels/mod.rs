@@ -37,11 +37,14 @@ mod matmul;
 mod nonlinear;
 mod operands;
 mod pointwise;
+mod prefetch;
 mod quantised;
 mod recurrence;
 mod rope;
 #[cfg(test)]
 mod tests;
+mod tile;
+mod tiled;
 
 pub use activations::{Activations, Inputs};
 pub use attend::{Queries, SelectedBlocks, attend, attend_scratch};
@@ -55,3 +58,4 @@ pub use operands::{Layout, Matmul};
 pub use pointwise::{add_scaled, dot, layer_norm, rms_norm};
 pub use recurrence::MemoryUpdate;
 pub use rope::rope;
+pub use tile::PANELS as TILE_PANELS;

@@ -3,13 +3,16 @@
 //! Each lane takes one row. A block of 32 columns is transposed into registers once and then met
 //! by every token, so a prompt and one token run the same sum, with nothing added across lanes.
 
+use titan_checkpoint::Weights;
+
 use super::activations::Block;
 use super::formats::{Format, Sink, Unpacked};
 use super::operands::Matmul;
+use super::prefetch;
 use crate::simd::{Kernel, Simd};
 
-/// Tokens that share one unpacking of the weights; their activations stay in the first-level cache.
-const TOKENS: usize = 24;
+/// With more tokens, it pays to unpack the weights into [a tile](super::tiled).
+pub const MAX_TOKENS: usize = 11;
 
 pub struct QuantisedMatmul<'a, F> {
     pub format: F,
@@ -21,33 +24,33 @@ impl<F: Format> Kernel for QuantisedMatmul<'_, F> {
     #[inline(always)]
     fn run<const N: usize, S: Simd<N>>(self, simd: S) {
         let Self { format, mut matmul, scratch } = self;
-        let weights = &{ matmul.weights };
-        let tokens = matmul.inputs.tokens.len();
-        let group = tokens.div_ceil(tokens.div_ceil(TOKENS));
-        let mut inputs: [&[Block]; TOKENS] = [&[]; TOKENS];
-        let mut sums = [simd.splat(0.0); TOKENS];
+        // Rows past this task's are another thread's to fetch.
+        let row_bytes = matmul.weights.data.len() / matmul.weights.rows;
+        let data = &matmul.weights.data[..(matmul.first_row + matmul.out.cols()) * row_bytes];
+        let weights = &Weights { data, ..matmul.weights };
+        prefetch::start(simd, &data[matmul.first_row * row_bytes..], N * row_bytes);
 
-        for first in (0..tokens).step_by(group) {
-            let count = group.min(tokens - first);
-            for t in 0..count {
-                inputs[t] = matmul.inputs.get(first + t).blocks(F::ORDER);
+        let count = matmul.inputs.tokens.len();
+        let mut inputs: [&[Block]; MAX_TOKENS] = [&[]; MAX_TOKENS];
+        let mut sums = [simd.splat(0.0); MAX_TOKENS];
+        for t in 0..count {
+            inputs[t] = matmul.inputs.get(t).blocks(F::ORDER);
+        }
+        for column in (0..matmul.out.cols()).step_by(N) {
+            let row = matmul.first_row + column;
+            if count == 1 {
+                // Known to be one, the sum stays in a register.
+                let mut sum = [simd.splat(0.0)];
+                let sink = &mut Sums { inputs: &inputs[..1], sums: &mut sum };
+                format.unpack(simd, weights, row, scratch, sink);
+                sums[0] = sum[0];
+            } else {
+                sums[..count].fill(simd.splat(0.0));
+                let sink = &mut Sums { inputs: &inputs[..count], sums: &mut sums[..count] };
+                format.unpack(simd, weights, row, scratch, sink);
             }
-            for column in (0..matmul.out.cols()).step_by(N) {
-                let row = matmul.first_row + column;
-                if count == 1 {
-                    // Known to be one, the sum stays in a register.
-                    let mut sum = [simd.splat(0.0)];
-                    let sink = &mut Sums { inputs: &inputs[..1], sums: &mut sum };
-                    format.unpack(simd, weights, row, scratch, sink);
-                    sums[0] = sum[0];
-                } else {
-                    sums[..count].fill(simd.splat(0.0));
-                    let sink = &mut Sums { inputs: &inputs[..count], sums: &mut sums[..count] };
-                    format.unpack(simd, weights, row, scratch, sink);
-                }
-                for t in 0..count {
-                    matmul.write(first + t, column, &simd.lanes(sums[t]));
-                }
+            for t in 0..count {
+                matmul.write(t, column, &simd.lanes(sums[t]));
             }
         }
     }
@@ -60,29 +63,20 @@ struct Sums<'a, Floats> {
 
 impl<const N: usize, S: Simd<N>> Sink<N, S> for Sums<'_, S::Floats> {
     #[inline(always)]
-    fn take(&mut self, simd: S, index: usize, mut block: Unpacked<N, S>) {
-        if block.bits == 8 && S::BYTE_CENTRE != 0 {
-            for level in &mut block.levels {
-                *level = simd.xor(*level, simd.word(0x8080_8080));
-            }
-            block.bias = simd.mul_add(block.scale, simd.splat(S::BYTE_CENTRE.into()), block.bias);
-        }
-        let Unpacked { bits, levels, scale, bias, second_half } = block;
+    fn take(&mut self, simd: S, index: usize, block: Unpacked<N, S>) {
+        let Unpacked { bits, levels, scale, bias, second_half } = block.centred(simd);
         for (sum, input) in self.sums.iter_mut().zip(self.inputs) {
             let x = &input[index];
             *sum = match second_half {
-                None => add(
-                    simd,
-                    *sum,
-                    simd.dot(bits, &levels, &x.levels),
-                    [scale, bias],
-                    [x.scale, x.sum],
-                ),
+                None => {
+                    let dots = simd.dot(bits, &levels, &x.levels);
+                    add_dots(simd, *sum, dots, [scale, bias], x.whole())
+                }
                 Some(second) => {
                     let dots = simd.dot(bits, &levels[..4], &x.levels[..4]);
-                    let sum = add(simd, *sum, dots, [scale, bias], [x.scale, x.half_sum]);
+                    let sum = add_dots(simd, *sum, dots, [scale, bias], x.half(0));
                     let dots = simd.dot(bits, &levels[4..], &x.levels[4..]);
-                    add(simd, sum, dots, second, [x.scale, x.sum - x.half_sum])
+                    add_dots(simd, sum, dots, second, x.half(1))
                 }
             };
         }
@@ -90,7 +84,7 @@ impl<const N: usize, S: Simd<N>> Sink<N, S> for Sums<'_, S::Floats> {
 }
 
 #[inline(always)]
-fn add<const N: usize, S: Simd<N>>(
+pub fn add_dots<const N: usize, S: Simd<N>>(
     simd: S,
     sum: S::Floats,
     dots: S::Floats,

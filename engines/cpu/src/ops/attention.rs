@@ -2,7 +2,7 @@
 
 use titan_ops::{Attention, PerToken, Plan, Selection, State, Tensor};
 
-use super::context::Context;
+use super::context::{BEST_STEP, Context};
 use super::linear::normalise;
 use crate::buffers::Values;
 use crate::kernels::{self, Queries, SelectedBlocks};
@@ -22,7 +22,13 @@ pub fn run(
 ) -> Tensor {
     qk_norm_and_rope(cpu, &mut qkv, layer, plan);
     append_kv(cpu, &qkv, layer, states, plan);
-    attend(cpu, &qkv, layer, selection, states, plan)
+    let out = attend(cpu, &qkv, layer, selection, states, plan);
+    // Otherwise every layer would hold all of a long step until the next one.
+    for (span, state) in plan.spans.iter().zip(states).filter(|it| it.0.len > BEST_STEP) {
+        let oldest = span.positions().end - BEST_STEP;
+        state.get_mut::<KvCache>().0.iter_mut().for_each(|head| head.forget_before(oldest));
+    }
+    out
 }
 
 fn qk_norm_and_rope(cpu: &mut Context, qkv: &mut Tensor, layer: &Attention, plan: &Plan) {
@@ -82,6 +88,7 @@ fn attend(
     let Context { threads, weights, buffers, .. } = cpu;
     let (isa, stride, values) = (threads.isa, qkv.width(), qkv.values());
     let group_width = layer.q_width() / layer.kv_heads;
+    let task_width = layer.head_size * task_heads(layer, plan, threads.count());
     let sinks = layer.sinks.map(|id| weights.vector(id));
     let selected = selection.map(|Selection { blocks, block }| SelectedBlocks {
         indices: blocks.values(),
@@ -97,7 +104,10 @@ fn attend(
         let outs = grid.take_rows(span.len).column_bands(group_width);
         outs.zip(&state.get::<KvCache>().0).map(move |(out, cache)| (span, cache, out))
     });
-    let tasks = heads.flat_map(|(span, cache, (column, out))| {
+    let parts = heads.flat_map(|(span, cache, (group, out))| {
+        out.column_bands(task_width).map(move |(part, out)| (span, cache, group + part, out))
+    });
+    let tasks = parts.flat_map(|(span, cache, column, out)| {
         out.row_bands(TASK_TOKENS).map(move |(token, out)| (span, cache, token, column, out))
     });
     threads.for_each(tasks, |(span, cache, token, column, out), scratch| {
@@ -115,4 +125,10 @@ fn attend(
         kernels::attend(isa, queries, cache, out, scratch);
     });
     out
+}
+
+/// The query heads in a task: all that share a KV head, unless that would leave threads idle.
+fn task_heads(layer: &Attention, plan: &Plan, threads: usize) -> usize {
+    let bands: usize = plan.spans.iter().map(|span| span.len.div_ceil(TASK_TOKENS)).sum();
+    (layer.heads / layer.kv_heads).div_ceil(threads.div_ceil(layer.kv_heads * bands))
 }

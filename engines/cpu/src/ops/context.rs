@@ -3,6 +3,10 @@ use crate::kernels::{Activations, Inputs};
 use crate::threads::Threads;
 use crate::weights::DenseWeights;
 
+/// Enough tokens that even an inner stage, which gets a fraction of them, is bound by arithmetic.
+/// A longer step goes through each matmul this many rows at a time, so that they stay in cache.
+pub const BEST_STEP: usize = 256;
+
 /// What every operation works with.
 pub struct Context {
     pub threads: Threads,

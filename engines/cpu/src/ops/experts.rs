@@ -1,9 +1,10 @@
 //! A layer's experts, on the rows that picked them.
 
+use arrayvec::ArrayVec;
 use titan_checkpoint::{Expert, Projection, Weights};
-use titan_ops::{Activation, ExpertJob, Routed, Tensor};
+use titan_ops::{Activation, ExpertJob, MAX_JOBS, Routed, Tensor};
 
-use super::context::{Context, MatmulInputs};
+use super::context::{BEST_STEP, Context, MatmulInputs};
 use crate::buffers::Values;
 use crate::grid::Grid;
 use crate::kernels::{self, Inputs, Layout, Matmul};
@@ -16,7 +17,7 @@ pub struct Experts {
     quantise: bool,
     hidden: usize,
     inputs: MatmulInputs,
-    /// For the jobs of one call, [rows, width] of gates and the same of ups, or [rows, 2 * width]
+    /// For the jobs of one band, [rows, width] of gates and the same of ups, or [rows, 2 * width]
     /// of both.
     projected: Vec<f32>,
     outputs: Vec<f32>, // [rows * top-k, hidden]
@@ -38,6 +39,10 @@ impl Experts {
         }
     }
 
+    pub fn free_buffers(&mut self) {
+        *self = Self::new(self.fused);
+    }
+
     pub fn begin(&mut self, cpu: &mut Context, activation: Activation, top_k: usize, x: &Tensor) {
         let (hidden, values) = (x.width(), x.values());
         (self.activation, self.quantise) = (activation, cpu.quantises_inputs);
@@ -48,7 +53,27 @@ impl Experts {
         });
     }
 
+    /// Takes the jobs' rows in order, in bands of up to [`BEST_STEP`].
     pub fn run(&mut self, cpu: &mut Context, jobs: &[ExpertJob<'_>]) {
+        let (mut band, mut room) = (ArrayVec::<_, MAX_JOBS>::new(), BEST_STEP);
+        for job in jobs {
+            let pieces = job.rows.len().div_ceil(BEST_STEP).max(1);
+            for rows in job.rows.chunks(job.rows.len().div_ceil(pieces).max(1)) {
+                if rows.len() > room || band.is_full() {
+                    self.run_band(cpu, &band);
+                    band.clear();
+                    room = BEST_STEP;
+                }
+                band.push(ExpertJob { rows, ..*job });
+                room -= rows.len();
+            }
+        }
+        if !band.is_empty() {
+            self.run_band(cpu, &band);
+        }
+    }
+
+    fn run_band(&mut self, cpu: &mut Context, jobs: &[ExpertJob<'_>]) {
         let Context { threads, inputs: activated, .. } = cpu;
         let rows: usize = jobs.iter().map(|job| job.rows.len()).sum();
         let width = jobs[0].expert.down.weight.cols;
@@ -56,7 +81,7 @@ impl Experts {
         let gate_width = if apart { width } else { 2 * width };
         // Enough for any call of a decode step, however its experts arrive.
         let picks = self.outputs.len() / self.hidden;
-        reserve(&mut self.projected, rows.max(picks.min(titan_ops::MAX_JOBS)) * 2 * width);
+        reserve(&mut self.projected, rows.max(picks.min(MAX_JOBS)) * 2 * width);
         let (gates, ups) = self.projected.split_at_mut(rows * gate_width);
 
         let picked = |rows| self.inputs.gather(rows);

@@ -3,7 +3,7 @@
 use titan_checkpoint::{Encoding, Float, Weights};
 use titan_ops::{Activation, Gate, Input, Linear, MatrixId, Norm, Scale, Tensor, VectorId};
 
-use super::context::Context;
+use super::context::{BEST_STEP, Context};
 use crate::buffers::Values;
 use crate::kernels::{self, Matmul};
 use crate::simd::Isa;
@@ -52,26 +52,28 @@ pub fn linear(
     let segments = || weights.matrix(linear.weight).map(|(segment, _)| segment);
     let quantise = *quantises_inputs && segments().any(|it| it.encoding.is_quantised());
     let cols = if matches!(input, Input::SwiGlu | Input::GeGlu) { width / 2 } else { width };
-    inputs.fill(threads, [x.rows(), cols], quantise, |row, out| {
-        let x = &values[row * width..][..width];
-        match input {
-            Input::Plain => out.copy_from_slice(x),
-            Input::Normed(norm) => normalise(isa, weights, norm, x, out),
-            Input::SwiGlu => kernels::swiglu(isa, &x[cols..], &x[..cols], out),
-            Input::GeGlu => {
-                kernels::activate(isa, Activation::GeGlu, &x[cols..], Some(&x[..cols]), out)
-            }
-            Input::Gelu => kernels::gelu(isa, x, out),
-        }
-    });
-
     let mut out = buffers.tensor(x.rows(), segments().map(|it| it.rows).sum());
-    let (mut grid, mut bias) = (out.grid(), linear.bias.map(|id| weights.vector(id)));
-    threads.matmul(weights.matrix(linear.weight).map(|(weights, layout)| {
-        let bias = bias.as_mut().and_then(|rest| rest.split_off(..weights.rows)).map(as_weights);
-        let (inputs, out) = (inputs.range(0..x.rows()), grid.take_columns(weights.rows));
-        Matmul { weights, layout, bias, first_row: 0, inputs, out }
-    }));
+    for (first, mut band) in out.grid().row_bands(BEST_STEP) {
+        let rows = band.rows();
+        inputs.fill(threads, [rows, cols], quantise, |row, out| {
+            let x = &values[(first + row) * width..][..width];
+            match input {
+                Input::Plain => out.copy_from_slice(x),
+                Input::Normed(norm) => normalise(isa, weights, norm, x, out),
+                Input::SwiGlu => kernels::swiglu(isa, &x[cols..], &x[..cols], out),
+                Input::GeGlu => {
+                    kernels::activate(isa, Activation::GeGlu, &x[cols..], Some(&x[..cols]), out)
+                }
+                Input::Gelu => kernels::gelu(isa, x, out),
+            }
+        });
+        let mut bias = linear.bias.map(|id| weights.vector(id));
+        threads.matmul(weights.matrix(linear.weight).map(|(weights, layout)| {
+            let bias = bias.as_mut().and_then(|it| it.split_off(..weights.rows)).map(as_weights);
+            let (inputs, out) = (inputs.range(0..rows), band.take_columns(weights.rows));
+            Matmul { weights, layout, bias, first_row: 0, inputs, out }
+        }));
+    }
     match residual {
         Some(residual) => add_scaled(cpu, out, |_| 1.0, residual),
         None => out,

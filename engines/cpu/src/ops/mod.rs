@@ -13,4 +13,4 @@ pub mod mamba;
 pub mod mlstm;
 mod streams;
 
-pub use context::Context;
+pub use context::{BEST_STEP, Context};

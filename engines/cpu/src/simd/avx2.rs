@@ -67,6 +67,24 @@ unsafe fn load_entries(table: &[u32], indices: &__m256i) -> __m256i {
     entries
 }
 
+/// Adds each pair of products to 16 bits of `pairs`. Written in Rust, the sums of a tile are
+/// regrouped until they no longer fit in the registers.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn add_products(mut pairs: __m256i, unsigned: __m256i, signed: __m256i) -> __m256i {
+    // SAFETY: the instructions are enabled, and touch only these registers.
+    unsafe {
+        asm!(
+            "vpmaddubsw {products}, {unsigned}, {signed}",
+            "vpaddw {pairs}, {pairs}, {products}",
+            unsigned = in(ymm_reg) unsigned, signed = in(ymm_reg) signed,
+            pairs = inout(ymm_reg) pairs, products = out(ymm_reg) _,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    pairs
+}
+
 impl Simd<8> for Avx2 {
     type Floats = __m256;
     type Bytes = __m256i;
@@ -122,6 +140,7 @@ impl Simd<8> for Avx2 {
             ]
         }
         fn as_f32(words: __m256i) -> __m256 { _mm256_castsi256_ps(words) }
+        fn as_words(floats: __m256) -> __m256i { _mm256_castps_si256(floats) }
         fn as_f16_pairs(words: __m256i) -> [__m256; 2] {
             let first = _mm256_and_si256(words, _mm256_set1_epi32(0xFFFF));
             let packed = _mm256_packus_epi32(first, _mm256_srli_epi32::<16>(words));
@@ -175,5 +194,46 @@ impl Simd<8> for Avx2 {
         }
 
         fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        fn prefetch_far(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+
+    #[inline(always)]
+    fn dots<const P: usize, const T: usize>(
+        self,
+        bits: u32,
+        levels: [&[[f32; 8]]; P],
+        inputs: [&[[u8; 4]]; T],
+    ) -> [[__m256; P]; T] {
+        let (len, zeros) = (levels[0].len(), [[self.word(0); P]; T]);
+        let (run, mut sums, mut pairs) = ((128 >> bits).clamp(1, len), zeros, zeros);
+        let mut dots = [[self.splat(0.0); P]; T];
+        for i in 0..len {
+            for t in 0..T {
+                for p in 0..P {
+                    let mut level = self.as_words(self.load(&levels[p][i]));
+                    let mut input = self.word(u32::from_le_bytes(inputs[t][i]));
+                    let (sum, pairs) = (&mut sums[t][p], &mut pairs[t][p]);
+                    // SAFETY: `self` exists only if the CPU has these instructions.
+                    unsafe {
+                        if bits == 8 {
+                            (level, input) =
+                                (_mm256_abs_epi8(level), _mm256_sign_epi8(input, level));
+                        }
+                        *pairs = match i % run {
+                            0 => _mm256_maddubs_epi16(level, input),
+                            _ => add_products(*pairs, level, input),
+                        };
+                        if (i + 1).is_multiple_of(run) {
+                            *sum = _mm256_add_epi32(
+                                *sum,
+                                _mm256_madd_epi16(*pairs, _mm256_set1_epi16(1)),
+                            );
+                        }
+                    }
+                    dots[t][p] = self.to_floats(*sum);
+                }
+            }
+        }
+        dots
     }
 }

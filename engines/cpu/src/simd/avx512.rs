@@ -82,6 +82,7 @@ impl Simd<16> for Avx512 {
             ]
         }
         fn as_f32(words: __m512i) -> __m512 { _mm512_castsi512_ps(words) }
+        fn as_words(floats: __m512) -> __m512i { _mm512_castps_si512(floats) }
         fn as_f16_pairs(words: __m512i) -> [__m512; 2] {
             let second = _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(words));
             [_mm512_cvtph_ps(_mm512_cvtepi32_epi16(words)), _mm512_cvtph_ps(second)]
@@ -121,5 +122,33 @@ impl Simd<16> for Avx512 {
         }
 
         fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        fn prefetch_far(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+
+    /// All the sums grow together, so that none waits for its own last step.
+    #[inline(always)]
+    fn dots<const P: usize, const T: usize>(
+        self,
+        _bits: u32,
+        levels: [&[[f32; 16]]; P],
+        inputs: [&[[u8; 4]]; T],
+    ) -> [[__m512; P]; T] {
+        let (mut sums, mut dots) = ([[self.word(0); P]; T], [[self.splat(0.0); P]; T]);
+        for i in 0..levels[0].len() {
+            for t in 0..T {
+                let input = self.word(u32::from_le_bytes(inputs[t][i]));
+                for p in 0..P {
+                    let level = self.as_words(self.load(&levels[p][i]));
+                    // SAFETY: `self` exists only if the CPU has this instruction.
+                    sums[t][p] = unsafe { _mm512_dpbusd_epi32(sums[t][p], level, input) };
+                }
+            }
+        }
+        for t in 0..T {
+            for p in 0..P {
+                dots[t][p] = self.to_floats(sums[t][p]);
+            }
+        }
+        dots
     }
 }

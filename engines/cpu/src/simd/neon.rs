@@ -110,6 +110,7 @@ impl Simd<4> for Neon {
             ]
         }
         fn as_f32(words: uint8x16_t) -> float32x4_t { vreinterpretq_f32_u8(words) }
+        fn as_words(floats: float32x4_t) -> uint8x16_t { vreinterpretq_u8_f32(floats) }
         fn as_f16_pairs(words: uint8x16_t) -> [float32x4_t; 2] {
             let words = vreinterpretq_u32_u8(words);
             [widen_f16(vmovn_u32(words)), widen_f16(vshrn_n_u32::<16>(words))]
@@ -156,6 +157,9 @@ impl Simd<4> for Neon {
 
         fn prefetch(address: *const u8) {
             asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags))
+        }
+        fn prefetch_far(address: *const u8) {
+            asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags))
         }
     }
 }

@@ -89,6 +89,10 @@ impl Simd<4> for Scalar {
         from_fn(|word| from_fn(|row| rows[row * stride..].as_chunks().0[word]))
     }
 
+    fn as_words(self, floats: Floats) -> Words<4> {
+        floats.map(f32::to_le_bytes)
+    }
+
     fn as_f32(self, words: Words<4>) -> Floats {
         self.load_f32(&words)
     }
@@ -149,4 +153,6 @@ impl Simd<4> for Scalar {
     }
 
     fn prefetch(self, _address: *const u8) {}
+
+    fn prefetch_far(self, _address: *const u8) {}
 }

@@ -40,6 +40,7 @@ pub trait Simd<const N: usize>: Copy {
     /// Takes 16 bytes from the start of each of `N` rows. Lane i of vector j is row i's j-th word.
     fn load_columns(self, rows: &[u8], stride: usize) -> [Self::Bytes; 4];
     fn as_f32(self, words: Self::Bytes) -> Self::Floats;
+    fn as_words(self, floats: Self::Floats) -> Self::Bytes;
     /// The first and the second half of each lane.
     fn as_f16_pairs(self, words: Self::Bytes) -> [Self::Floats; 2];
     fn as_bf16_pairs(self, words: Self::Bytes) -> [Self::Floats; 2];
@@ -66,6 +67,29 @@ pub trait Simd<const N: usize>: Copy {
 
     /// Hints that this address, which need not be valid, will soon be read.
     fn prefetch(self, address: *const u8);
+    /// The same for a read that is further off, so that the first-level cache is left alone.
+    fn prefetch_far(self, address: *const u8);
+
+    /// [`Self::dot`] of each of `P` runs of levels, stored as floats, with each of `T` inputs.
+    #[inline(always)]
+    fn dots<const P: usize, const T: usize>(
+        self,
+        bits: u32,
+        levels: [&[[f32; N]]; P],
+        inputs: [&[[u8; 4]]; T],
+    ) -> [[Self::Floats; P]; T] {
+        let mut dots = [[self.splat(0.0); P]; T];
+        for p in 0..P {
+            let (mut words, len) = ([self.word(0); 8], levels[p].len());
+            for i in 0..len {
+                words[i] = self.as_words(self.load(&levels[p][i]));
+            }
+            for t in 0..T {
+                dots[t][p] = self.dot(bits, &words[..len], inputs[t]);
+            }
+        }
+        dots
+    }
 
     #[inline(always)]
     fn load(self, from: &[f32; N]) -> Self::Floats {

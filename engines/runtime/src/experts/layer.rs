@@ -10,6 +10,7 @@ use titan_ops::{Backend, ExpertJob, Input, MAX_JOBS, Tensor};
 
 use super::Experts;
 use super::signals::{Lookahead, Probe, StepView};
+use crate::long_step::StepProgress;
 use crate::ranks::Order;
 
 impl Experts {
@@ -50,6 +51,17 @@ impl Experts {
         }
         self.lap(|times| &mut times.logits);
         self.hear_followers()
+    }
+
+    pub fn progress(&self) -> StepProgress {
+        let tokens = self.routes.tokens.len() * self.routes.routed / self.routes.layers();
+        StepProgress { request: self.requests[0], tokens }
+    }
+
+    /// Ends a step between two layers. To the plugins, a new text begins.
+    pub fn break_off(&mut self) -> Result<()> {
+        self.layers_left = 0;
+        self.begin_sequence()
     }
 
     /// Lets a predictor guess from the residual `x` that enters the next layer with experts.

@@ -179,6 +179,13 @@ impl Experts {
         Ok(())
     }
 
+    /// Sizes the lists that have an item for each token of a step.
+    pub fn fit_steps_of(&mut self, tokens: usize) {
+        self.routes = Routes::new(self.shape, std::mem::take(&mut self.routes.routers), tokens);
+        (self.of_prompts, self.requests) = (Vec::with_capacity(tokens), Vec::with_capacity(tokens));
+        self.max_step = tokens;
+    }
+
     pub fn direct_io(&self) -> bool {
         self.reader.is_direct()
     }

@@ -13,7 +13,7 @@ use super::ScoreSink;
 use super::job::{Job, Reuse, Stop};
 use super::prefix_cache::{PrefixCache, positions_of};
 use super::restore::{Prefix, Source};
-use crate::{Input, Runtime, SequenceId};
+use crate::{Input, Interrupted, Runtime, SequenceId};
 
 /// A checkpoint where two requests part is worth its step if it saves this many tokens.
 const MIN_BRANCH_TOKENS: usize = 2 * KV_BLOCK;
@@ -113,10 +113,10 @@ impl<'a> Driver<'a> {
         })
     }
 
-    /// Whether a step was refused for its memory, which leaves its sequences as they were.
+    /// Whether a step was refused for its memory or interrupted, and left its sequences as they were.
     pub fn is_intact(&self, pieces: &[Piece], error: &Error) -> bool {
         let is_intact = |it: &Piece| self.runtime.tokens(it.sequence).len() == it.positions.start;
-        error.is::<OutOfMemory>() && pieces.iter().all(is_intact)
+        (error.is::<OutOfMemory>() || error.is::<Interrupted>()) && pieces.iter().all(is_intact)
     }
 
     /// If the error is a lack of memory, gives up that much of the cache. False if that is empty.
@@ -233,11 +233,15 @@ impl kv::Driver for Driver<'_> {
 
     fn step_limit(&self, sequence: &Sequence) -> usize {
         let job = &self.jobs[&sequence.request];
-        match job.stops.last() {
+        let (len, runtime) = (self.len(job), &*self.runtime);
+        let limit = match job.stops.last() {
             Some(stop) => stop.len,
-            None if self.runtime.has_stages() => job.prompt_len.max(self.len(job) + 1),
+            None if runtime.has_stages() => job.prompt_len.max(len + 1),
             None => usize::MAX,
-        }
+        };
+        // The scheduler's budget may be that of a long step, which the memory must allow.
+        job.sequence
+            .map_or(limit, |id| limit.min(len + runtime.step_len(id, sequence.tokens - len)))
     }
 
     fn resumes_from_any_block(&self) -> bool {

@@ -55,4 +55,12 @@ impl Sizes {
             checkpoint_bytes: Some(checkpoint_bytes),
         }
     }
+
+    /// With this many requests at once. One that always runs alone holds up no other's answer, so
+    /// it may take long steps.
+    pub fn with_parallel(self, runtime: &Runtime, parallel: usize) -> Self {
+        let is_long = parallel == 1 && runtime.takes_long_steps();
+        let token_budget = if is_long { runtime.max_long_step() } else { self.token_budget };
+        Self { parallel, token_budget, ..self }
+    }
 }

@@ -8,6 +8,7 @@ mod counting;
 mod families;
 mod fp8;
 mod gguf;
+mod long_steps;
 mod memory;
 mod mixed_layers;
 mod reads;

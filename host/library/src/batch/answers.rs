@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use titan_runtime::serving::{Batcher, Prompt, RequestId};
-use titan_runtime::{OutOfMemory, header_len};
+use titan_runtime::{Interrupted, OutOfMemory, header_len};
 
 use super::{Ended, Event, Step};
 use crate::error::{Error, ErrorKind, OrKind};
@@ -113,6 +113,10 @@ impl Answers {
             }
         }
         let Some(error) = step.error else { return Ok(()) };
+        if error.is::<Interrupted>() {
+            step.failed.iter().for_each(|&request| self.end(model, request, Ok(())));
+            return Ok(());
+        }
         self.fail(model, &step.failed, model.explain(error))
     }
 

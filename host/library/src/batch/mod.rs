@@ -15,6 +15,7 @@ use crate::generation::{Delta, Generation, GenerationOptions};
 use crate::generator::Generator;
 use crate::handle::Handle;
 use crate::prepared::Prepared;
+use crate::running_step::{Report, RunningStep};
 use crate::stats::{Fault, PluginStats};
 use answers::Answers;
 pub use setup::{BatchOptions, BatchSetup};
@@ -84,10 +85,24 @@ impl Batch {
 
     /// Computes one step, which may be of no tokens.
     pub fn step(&mut self) -> Result<Step> {
+        self.step_unless(&|_| false)
+    }
+
+    /// The same, but a long step is broken off once its request `is_abandoned`, which cancels that.
+    pub fn step_unless(&mut self, is_abandoned: &dyn Fn(RequestId) -> bool) -> Result<Step> {
         let mut answers = self.answers.take().ok_or_else(stopped)?;
-        let (step, answers) = self.handle.call(|model| Ok((answers.step(model), answers)))?;
-        self.answers = Some(answers);
-        Ok(step)
+        let running =
+            RunningStep::start(&self.handle.worker, |model| Ok((answers.step(model), answers)));
+        loop {
+            match running.wait()? {
+                Report::Progress(progress) if is_abandoned(progress.request) => running.interrupt(),
+                Report::Progress(_) => {}
+                Report::Done((step, answers)) => {
+                    self.answers = Some(answers);
+                    return Ok(step);
+                }
+            }
+        }
     }
 
     pub fn counts(&self) -> Counts {

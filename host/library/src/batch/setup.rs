@@ -45,8 +45,8 @@ impl BatchSetup {
     pub(super) fn start(self, model: &mut Model) -> anyhow::Result<(Sizes, Answers)> {
         let Self { options, policy, store } = self;
         let usual = Sizes::of(&model.runtime, model.prefill_chunk());
+        let usual = usual.with_parallel(&model.runtime, options.parallel.unwrap_or(usual.parallel));
         let sizes = Sizes {
-            parallel: options.parallel.unwrap_or(usual.parallel),
             blocks: options.blocks.unwrap_or(usual.blocks),
             checkpoint_bytes: usual.checkpoint_bytes.filter(|_| !options.reuses_nothing),
             ..usual

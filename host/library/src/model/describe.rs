@@ -45,6 +45,7 @@ impl Model {
             memory_budget: self.memory_budget,
             context: self.context(),
             prefill_chunk: self.prefill_chunk(),
+            long_step: self.runtime.max_long_step(),
             reads_bytes: self.reads_bytes(),
             faults: self.faults(),
             details: match self.runtime.model().expert_shape() {

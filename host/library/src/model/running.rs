@@ -68,9 +68,15 @@ impl Model {
         self.runtime.context()
     }
 
-    /// The most tokens of a prompt that one step takes.
+    /// The most tokens of a prompt in a step of the usual size.
     pub(crate) fn prefill_chunk(&self) -> usize {
-        if self.has_experts() { self.runtime.max_step() } else { self.options.prefill_chunk }
+        if self.has_experts() { self.runtime.max_step() } else { self.options.usual_chunk() }
+    }
+
+    /// How many of the `left` tokens of a prompt its next step takes.
+    pub(crate) fn step_len(&self, sequence: SequenceId, left: usize) -> usize {
+        let usual = left.min(self.prefill_chunk());
+        if self.has_experts() { self.runtime.step_len(sequence, left) } else { usual }
     }
 
     pub(super) fn has_experts(&self) -> bool {

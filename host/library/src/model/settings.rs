@@ -143,6 +143,9 @@ pub fn for_backend(model: &Model, options: &Options) -> CpuSettings {
 }
 
 /// Leaves the memory, the pool and the shard at their defaults.
+/// The most tokens in a long step by default. It borrows about 1.5 GB for Qwen3-30B-A3B.
+const LONG_STEP: usize = 8192;
+
 pub fn for_runtime(model: &Model, options: &Options) -> titan_runtime::Options {
     let context = match exceeded_limit(model, options) {
         Some(most) if model.family.is_baseline() => {
@@ -162,7 +165,8 @@ pub fn for_runtime(model: &Model, options: &Options) -> titan_runtime::Options {
             eager_guesses: options.issue_all,
         },
         guesses_per_layer: options.prefetch_per_layer,
-        prefill_chunk: options.prefill_chunk,
+        prefill_chunk: options.usual_chunk(),
+        long_step: options.prefill_chunk.unwrap_or(LONG_STEP),
         ..titan_runtime::Options::default()
     }
 }

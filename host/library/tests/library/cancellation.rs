@@ -57,7 +57,7 @@ fn a_cancelled_answer_stops_at_that_token() {
 
 #[test]
 fn a_prompt_can_be_cancelled_between_chunks_and_taken_up_again() {
-    let setup = Setup::with(|options| options.prefill_chunk = 4);
+    let setup = Setup::with(|options| options.prefill_chunk = Some(4));
     let (prompt, load) =
         (Prompt::Tokens(&[9; 14]), || setup.load(TINY).unwrap().session().unwrap());
     let mut session = load();
@@ -70,6 +70,31 @@ fn a_prompt_can_be_cancelled_between_chunks_and_taken_up_again() {
     let resumed = session.generate(prompt, &exactly(5)).unwrap();
     assert_eq!(resumed.cached_tokens, 8);
     assert_eq!(resumed.tokens, load().generate(prompt, &exactly(5)).unwrap().tokens);
+}
+
+#[test]
+fn a_long_chunk_reports_each_layer_and_can_be_cancelled_or_dropped() {
+    let setup = Setup::with(|options| options.capacity = Some(2));
+    let (prompt, mut session) =
+        (Prompt::Tokens(&[9; 900]), setup.load(TINY).unwrap().session().unwrap());
+    let mut stream = session.stream(prompt, &exactly(5)).unwrap();
+    let mut left: Vec<_> = stream.by_ref().map(|delta| delta.unwrap().prompt_left).collect();
+    let whole = stream.finish().unwrap();
+    left.dedup();
+    let layers = left.len() - 1;
+    assert!(layers > 1 && left.iter().copied().eq((0..=layers).map(|it| 900 - 900 * it / layers)));
+
+    for is_dropped in [false, true] {
+        let mut stream = session.stream(Prompt::Tokens(&[8; 900]), &exactly(5)).unwrap();
+        stream.nth(1).unwrap().unwrap();
+        if is_dropped {
+            drop(stream);
+        } else {
+            stream.cancel();
+            assert_eq!(stream.finish().unwrap().finish, Finish::Cancelled);
+        }
+        assert_eq!(session.generate(prompt, &exactly(5)).unwrap().tokens, whole.tokens);
+    }
 }
 
 #[test]
@@ -87,7 +112,7 @@ fn a_dropped_answer_is_no_part_of_the_conversation() {
 
 #[test]
 fn a_cancelled_score_leaves_no_file_and_a_working_session() {
-    let setup = Setup::with(|options| options.prefill_chunk = 4);
+    let setup = Setup::with(|options| options.prefill_chunk = Some(4));
     let mut session = setup.load(TINY).unwrap().session().unwrap();
     let (file, mut options) = (setup.folder.path().join("logits"), ScoreOptions::default());
     options.logits = Some(file.clone());

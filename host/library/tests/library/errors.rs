@@ -9,7 +9,7 @@ fn loading_says_what_kind_of_thing_is_wrong() {
     type Change = fn(&mut Options);
     let cases: [(&str, Change, _, _); 8] = [
         (TINY, |it| it.threads = Some(0), ErrorKind::InvalidOptions, "--threads must be from 1"),
-        (TINY, |it| it.prefill_chunk = 0, ErrorKind::InvalidOptions, "--prefill-chunk"),
+        (TINY, |it| it.prefill_chunk = Some(0), ErrorKind::InvalidOptions, "--prefill-chunk"),
         (TINY, |it| it.capacity = Some(0), ErrorKind::InvalidOptions, "below the minimum"),
         ("hnet-1stage", |it| it.capacity = Some(4), ErrorKind::InvalidOptions, "--capacity"),
         (TINY, |it| it.plugins.push("nothing".into()), ErrorKind::Plugin, "no such file"),

@@ -30,7 +30,7 @@ fn the_answer_is_that_of_transformers_under_any_plugins() {
 
 #[test]
 fn the_deltas_add_up_to_the_answer() {
-    let setup = Setup::with(|options| options.prefill_chunk = 4);
+    let setup = Setup::with(|options| options.prefill_chunk = Some(4));
     for model in [TINY, "hnet-1stage"] {
         let mut session = setup.load(model).unwrap().session().unwrap();
         let prompt = Prompt::Tokens(&[70, 71, 72, 73, 74, 75, 76, 77, 78, 79]);

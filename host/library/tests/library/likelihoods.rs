@@ -19,7 +19,7 @@ fn check(ours: &Logprob, logits: &[f32]) {
 
 #[test]
 fn log_probabilities_are_those_of_transformers_whatever_the_sampling() {
-    let engine = Setup::with(|options| options.prefill_chunk = 5).load(TINY).unwrap();
+    let engine = Setup::with(|options| options.prefill_chunk = Some(5)).load(TINY).unwrap();
     let (prompt, logits) = (expected_ids("input_ids"), expected::<f32>("logits"));
     let rows: Vec<_> = logits.chunks(engine.vocabulary()).collect();
     let mut session = engine.session().unwrap();
@@ -42,7 +42,7 @@ fn log_probabilities_are_those_of_transformers_whatever_the_sampling() {
 
 #[test]
 fn a_scored_prompt_adds_up_to_its_score_and_gets_the_same_answer() {
-    let setup = Setup::with(|options| options.prefill_chunk = 4);
+    let setup = Setup::with(|options| options.prefill_chunk = Some(4));
     for model in [TINY, "hnet-1stage", "bolmo"] {
         let engine = setup.load(model).unwrap();
         let prompt = engine.tokenizer().encode("The sky is blue.").unwrap();

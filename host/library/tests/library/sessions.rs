@@ -10,7 +10,7 @@ const MODELS: [&str; 4] = [TINY, "gpt-oss", "hnet-2stage", "gpt-neox"];
 const PROMPTS: [&[u32]; 3] = [&[72, 69, 76, 76, 79], &[87, 72, 89], &[65; 9]];
 
 fn setup() -> Setup {
-    Setup::with(|options| (options.prefill_chunk, options.skip_tokenizer) = (2, true))
+    Setup::with(|options| (options.prefill_chunk, options.skip_tokenizer) = (Some(2), true))
 }
 
 fn sampled() -> GenerationOptions {

@@ -207,7 +207,7 @@ impl Executor for Script {
         self.plays.get_mut(&answer).unwrap().is_cancelled = true;
     }
 
-    fn step(&mut self) -> Result<Step> {
+    fn step(&mut self, _is_abandoned: &dyn Fn(AnswerId) -> bool) -> Result<Step> {
         let mut step = Step { batch_size: self.plays.len(), events: Vec::new() };
         self.plays.retain(|&answer, play| {
             let event = play.step(&self.journal, &mut self.dead);

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args};
+use titan::internal::EngineExt;
 use titan::internal::{HasStatus, ScoreExt, SessionExt};
 use titan::{Logprob, Passage, Score, ScoreOptions, Tokenizer};
 use titan_report::statistics::{self, Estimate};
@@ -73,7 +74,8 @@ pub fn execute(flags: &Flags) -> Result<()> {
         }
         _ => texts.tokenize(&tokenizer)?,
     };
-    let mut session = load::finish(loader, longest)?.session()?;
+    let engine = load::finish(loader, longest)?;
+    let (mut session, chunk) = (engine.session()?, engine.status()?.prefill_chunk);
     let mut scoring = ScoreOptions::default();
     (scoring.stepwise, scoring.logits) = (flags.stepwise, flags.logits.clone());
     scoring.logprobs = flags.logprobs;
@@ -82,7 +84,7 @@ pub fn execute(flags: &Flags) -> Result<()> {
     let (mut passages, mut ahead) = (passages.fuse(), VecDeque::<(_, Passage)>::new());
     loop {
         // Only the texts that could share the next step are held as tokens.
-        while ahead.iter().map(|it| it.1.tokens().len()).sum::<usize>() < options.prefill_chunk
+        while ahead.iter().map(|it| it.1.tokens().len()).sum::<usize>() < chunk
             && let Some(passage) = passages.next()
         {
             ahead.push_back(passage?);

@@ -153,8 +153,8 @@ impl Executor for BatchExecutor<'_> {
         self.batch.cancel(answer);
     }
 
-    fn step(&mut self) -> Result<Step> {
-        let batch::Step { requests, events, fatal } = self.batch.step()?;
+    fn step(&mut self, is_abandoned: &dyn Fn(AnswerId) -> bool) -> Result<Step> {
+        let batch::Step { requests, events, fatal } = self.batch.step_unless(is_abandoned)?;
         self.fatal = self.fatal.take().or(fatal.map(Error::from));
         let pass = |(id, event)| match event {
             batch::Event::Delta(delta) => {

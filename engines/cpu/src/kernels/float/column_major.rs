@@ -9,6 +9,7 @@ use titan_checkpoint::Weights;
 use crate::kernels::activations::Inputs;
 use crate::kernels::element::Element;
 use crate::kernels::operands::{Layout, Matmul};
+use crate::kernels::prefetch;
 use crate::simd::{Isa, Kernel, MAX_LANES, Simd};
 
 /// Columns in a block. All tokens pass over one block of a panel while it is in the first-level
@@ -20,7 +21,6 @@ pub const PANEL_SLACK_BYTES: usize = 256;
 /// cache lines.
 pub const TRANSPOSED_PANELS: usize = 8;
 const MAX_HEIGHT: usize = MAX_LANES * tile_shape(MAX_LANES).0;
-const CACHE_LINE: usize = 64;
 
 /// The vectors and the most tokens of a tile, which fill the registers that go with these lanes.
 const fn tile_shape(lanes: usize) -> (usize, usize) {
@@ -202,9 +202,15 @@ impl<E: Element> Tile<'_, E> {
         }
         let mut sums = [[simd.splat(0.0); MOST_VECTORS]; T];
         let mut weights = [simd.splat(0.0); MOST_VECTORS];
+        // A whole panel's columns lie end to end, and a lone tile has to fetch them all.
+        let bytes = vectors * N * size_of::<E::Raw>();
+        let is_one_stream = T == 1 && self.pace == bytes;
         for column in 0..depth {
-            for line in 0..(vectors * N * size_of::<E::Raw>()).div_ceil(CACHE_LINE) {
-                simd.prefetch(self.ahead.wrapping_add(column * self.pace + line * CACHE_LINE));
+            let ahead = self.ahead.wrapping_add(column * self.pace);
+            if !is_one_stream {
+                prefetch::in_order(simd, ahead, bytes);
+            } else if column % 2 == 0 {
+                prefetch::interleaved(simd, ahead, 2 * bytes, values.as_ptr_range().end.cast());
             }
             let stored = values[column * stride..][..vectors * N].as_chunks().0;
             for v in 0..vectors {

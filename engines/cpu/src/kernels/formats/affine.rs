@@ -87,7 +87,7 @@ impl<const BITS: usize> Affine<BITS> {
         out: &mut [[f32; N]],
     ) {
         for column in 0..panel.stride.div_ceil(16) {
-            panel.prefetch(simd, 16 * column, 16);
+            panel.prefetch_scales(simd, 16 * column, 16);
             let words = panel.words(simd, 16 * column);
             for i in 0..4 {
                 let word = 4 * column + i;

@@ -28,6 +28,7 @@ pub use k_quants::{KQuant, Q2K, Q3K, Q6K};
 pub use mxfp4::{BlockMxfp4, SplitMxfp4};
 
 use super::activations::Order;
+use super::prefetch;
 use crate::simd::Simd;
 
 pub trait Format: Copy {
@@ -61,6 +62,18 @@ pub struct Unpacked<const N: usize, S: Simd<N>> {
 }
 
 impl<const N: usize, S: Simd<N>> Unpacked<N, S> {
+    /// The same weights, with levels as [`Simd::dot`] takes them.
+    #[inline(always)]
+    pub fn centred(mut self, simd: S) -> Self {
+        if self.bits == 8 && S::BYTE_CENTRE != 0 {
+            for level in &mut self.levels {
+                *level = simd.xor(*level, simd.word(0x8080_8080));
+            }
+            self.bias = simd.mul_add(self.scale, simd.splat(S::BYTE_CENTRE.into()), self.bias);
+        }
+        self
+    }
+
     /// `weight = scale * (level - zero)`
     #[inline(always)]
     fn symmetric(simd: S, bits: u32, levels: [S::Bytes; 8], scale: S::Floats, zero: f32) -> Self {
@@ -86,6 +99,8 @@ impl<const N: usize, S: Simd<N>> Unpacked<N, S> {
 struct Panel<'a, const N: usize> {
     bytes: &'a [u8],
     stride: usize,
+    /// Where the rows that are wanted end.
+    end: *const u8,
 }
 
 impl<'a, const N: usize> Panel<'a, N> {
@@ -100,13 +115,14 @@ impl<'a, const N: usize> Panel<'a, N> {
         spare: &'a mut [f32],
     ) -> Self {
         let (rest, len) = (&stored[first * stride..], N * stride + slack);
+        let end = rest.as_ptr_range().end;
         if rest.len() >= len {
-            return Self { bytes: &rest[..len], stride };
+            return Self { bytes: &rest[..len], stride, end };
         }
         let spare = &mut bytemuck::cast_slice_mut(spare)[..len];
         spare[..rest.len()].copy_from_slice(rest);
         spare[rest.len()..].fill(0);
-        Self { bytes: spare, stride }
+        Self { bytes: spare, stride, end }
     }
 
     /// The four words at this offset of each row.
@@ -121,14 +137,21 @@ impl<'a, const N: usize> Panel<'a, N> {
         [a, b, c, d, e, f, g, h]
     }
 
-    /// Asks for as much of the next panel as `len` bytes at `at` are of this one, in the order
-    /// that it lies in memory.
+    /// Asks for as much of what follows the panel as `len` bytes at `at` are of it.
     #[inline(always)]
     fn prefetch<S: Simd<N>>(self, simd: S, at: usize, len: usize) {
-        let ahead = self.bytes.as_ptr().wrapping_add(N * (self.stride + at));
-        for line in 0..(N * len).div_ceil(64) {
-            simd.prefetch(ahead.wrapping_add(64 * line));
-        }
+        prefetch::interleaved(simd, self.next(at), N * len, self.end);
+    }
+
+    /// The same for scales, which are too few to make several streams.
+    #[inline(always)]
+    fn prefetch_scales<S: Simd<N>>(self, simd: S, at: usize, len: usize) {
+        prefetch::in_order(simd, self.next(at), N * len);
+    }
+
+    #[inline(always)]
+    fn next(self, at: usize) -> *const u8 {
+        self.bytes.as_ptr().wrapping_add(N * (self.stride + at))
     }
 }
 

@@ -63,7 +63,7 @@ impl Format for SplitMxfp4 {
         let exponents = Panel::<N>::new(weights.scales, blocks, first, 15, spare);
         let codes = Panel::<N>::new(weights.data, 16 * blocks, first, 0, other_spare);
         for start in (0..blocks).step_by(16) {
-            exponents.prefetch(simd, start, 16);
+            exponents.prefetch_scales(simd, start, 16);
             let words = exponents.words(simd, start);
             for index in start..blocks.min(start + 16) {
                 codes.prefetch(simd, 16 * index, 16);

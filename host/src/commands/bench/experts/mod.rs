@@ -43,7 +43,7 @@ impl<'a> Sweep<'a> {
         ensure!(shared.model.len() == 1, "a sweep takes one expert model, or several byte models");
         let mut model = shared.model_flags(&shared.model[0]);
         model.issue_all = flags.issue_all;
-        model.prefill_chunk = flags.prefill_chunk.unwrap_or(model.prefill_chunk);
+        model.prefill_chunk = flags.prefill_chunk.or(model.prefill_chunk);
         let base = Job {
             default_policy: default_policy(&model.source.model),
             model,
