@@ -5,7 +5,7 @@ use titan_hooks::{CacheShape, ModelShape};
 
 use crate::assert_fails;
 use crate::caches::Experts;
-use crate::scenario::{Step, model, planted};
+use crate::scenario::{Random, Step, model, planted};
 use crate::training::Sequences;
 
 const CYCLE: ModelShape = model(1, 6, 1);
@@ -78,6 +78,26 @@ fn in_one_pool_the_layer_that_runs_soonest_keeps_its_experts() {
     };
     learned.run(&step(0, [0, 0, 0, 0]));
     assert_eq!(learned.run(&step(1, [0, 1, 0, 0])), [(1, 0)]);
+}
+
+#[test]
+fn a_phrase_that_has_come_before_keeps_the_experts_of_its_rest() {
+    // Eight phrases of five tokens come in any order, and each token has an expert of its own.
+    let evictions = |spec| {
+        let mut experts = Experts::new(spec, None, model(1, 40, 1), Pooling::Layer, 20);
+        let mut random = Random(1);
+        let phrases = (0..400).map(|_| (8.0 * random.unit()) as u32);
+        let tokens = phrases.flat_map(|phrase| 5 * phrase..5 * phrase + 5);
+        let step = |(position, token)| Step {
+            position,
+            tokens: vec![token],
+            picks: vec![vec![token]],
+            ..Step::default()
+        };
+        (0..).zip(tokens).map(|it| experts.run(&step(it)).len()).sum::<usize>()
+    };
+    let (with, without) = (evictions("learned"), evictions("learned:recall=false"));
+    assert!(100 * with < 95 * without, "{with} evictions, and {without} without recall");
 }
 
 #[test]

@@ -28,6 +28,7 @@ impl Random {
 #[derive(Clone, Default)]
 pub struct Step {
     pub position: u32,
+    pub tokens: Vec<u32>,
     /// For each layer, [tokens, top-k].
     pub picks: Vec<Vec<u32>>,
     pub probabilities: Vec<Vec<f32>>,
@@ -58,6 +59,10 @@ impl Routing for At<'_> {
 
     fn layer(&self) -> Option<u32> {
         self.layer
+    }
+
+    fn tokens(&self) -> &[u32] {
+        &self.step.tokens
     }
 
     fn picks(&self, layer: u32) -> &[u32] {

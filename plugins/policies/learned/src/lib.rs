@@ -2,15 +2,18 @@
 
 mod forecast;
 mod layer;
+mod recall;
 
 use titan_learning::tables;
 use titan_plugin::{
-    Arrival, CacheShape, Event, EventKind, ModelShape, Policy, Result, Signal, State, Training,
+    Arrival, CacheShape, Event, EventKind, ModelShape, Parameter, Policy, Result, Signal, State,
+    Training,
 };
 use titan_plugin::{dataset, export, manifest, routing};
 
 use forecast::Forecast;
 use layer::Layer;
+use recall::Recall;
 
 /// The share of its prior that each token gives back to a regression, so that it keeps adapting.
 const DRIFT: f32 = 2e-4;
@@ -19,8 +22,11 @@ const STUDIED_TOKENS: usize = 64;
 /// A forecast can be negative, which must not make a long wait count in an expert's favour.
 const LEAST_USE: f32 = 1e-3;
 
+const RECALL: Parameter<bool> =
+    Parameter::new("recall", true, "Also forecast from what followed the same tokens before");
+
 export!(
-    manifest!().needs(Signal::Experts).needs(Signal::Probabilities),
+    manifest!().parameter(RECALL).needs(Signal::Experts).needs(Signal::Probabilities),
     Learned as Policy + State + Training
 );
 
@@ -30,6 +36,8 @@ struct Learned {
     /// Every expert has a slot, and none has been taken away: there is nothing to decide.
     is_idle: bool,
     layers: Vec<Layer>,
+    /// One for each layer, or none.
+    recalls: Vec<Recall>,
     /// The position and layer observed last, as a layer may take several steps.
     observed: Option<(u32, u32)>,
 }
@@ -39,12 +47,15 @@ impl Policy for Learned {
         let model = routing::model().ok_or("it works only on a cache of experts")?;
         let layers = (0..model.layers).map(|_| Layer::new(model)).collect();
         let is_idle = shape.pools * shape.capacity >= model.layers * model.experts;
-        Ok(Self { model, one_pool: shape.pools == 1, is_idle, layers, observed: None })
+        let recalls = if RECALL.get() && Signal::Tokens.is_provided() { model.layers } else { 0 };
+        let recalls = (0..recalls).map(|_| Recall::new(model)).collect();
+        Ok(Self { model, one_pool: shape.pools == 1, is_idle, layers, recalls, observed: None })
     }
 
     fn begin_sequence(&mut self) {
         self.observed = None;
         self.forecasts().for_each(Forecast::begin_sequence);
+        self.recalls.iter_mut().for_each(Recall::begin_sequence);
     }
 
     fn step(&mut self, pool: u32, events: &[Event], arrivals: &[Arrival]) -> Vec<u64> {
@@ -75,11 +86,15 @@ impl Learned {
             let (picks, probabilities) = (routing::picks(layer), routing::probabilities(layer));
             let (top_k, experts) = (self.model.top_k as usize, self.model.experts as usize);
             let skimmed = (picks.len() / top_k).saturating_sub(STUDIED_TOKENS);
-            let (earlier, picks) = picks.split_at(skimmed * top_k);
+            let (earlier, studied) = picks.split_at(skimmed * top_k);
             let probabilities = probabilities.get(skimmed * experts..).unwrap_or_default();
             let forecast = self.layers[layer as usize].forecast_mut();
             forecast.skim(earlier, top_k);
-            forecast.observe(picks, probabilities, top_k, DRIFT);
+            forecast.observe(studied, probabilities, top_k, DRIFT);
+            if let Some(recall) = self.recalls.get_mut(layer as usize) {
+                recall.observe(&routing::tokens(), &picks);
+                recall.correct(&mut forecast.uses);
+            }
         }
     }
 
