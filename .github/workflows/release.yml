@@ -36,8 +36,8 @@ jobs:
         run: |
           pip install dist/*.whl componentize-py==0.25.1
           pytest tests/python/test_commands.py tests/python/test_objects.py
-          tar -xzf dist/*.tar.gz -C "$RUNNER_TEMP"
-          "$RUNNER_TEMP"/titan-host-*/titan-host selftest
+          tar -xzf dist/*.tar.gz -C "$RUNNER_TEMP" --strip-components 1
+          "$RUNNER_TEMP/titan-host" selftest
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}

@@ -30,8 +30,21 @@ pub fn control_by_stdin(command: &mut Command) {
     }
 }
 
-/// Waits for `child`, and returns the most bytes that it had resident. On Linux this is at least
-/// what this process held when it started the child.
+/// Waits for `child`, and returns the most bytes that it had resident. It is sampled, since Linux
+/// starts a child's `rusage` at what its parent held.
+#[cfg(target_os = "linux")]
+pub fn peak_memory(mut child: Child) -> u64 {
+    let (path, mut peak) = (format!("/proc/{}/status", child.id()), None);
+    while child.try_wait().unwrap().is_none() {
+        let status = std::fs::read_to_string(&path).unwrap_or_default();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        peak = line.and_then(|it| it.trim_end_matches("kB").trim().parse::<u64>().ok()).or(peak);
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    1024 * peak.expect("the child ended before it was sampled")
+}
+
+#[cfg(target_os = "macos")]
 pub fn peak_memory(child: Child) -> u64 {
     // SAFETY: `rusage` is plain integers, for which zero is valid, and the call only fills it.
     let usage = unsafe {
@@ -39,5 +52,5 @@ pub fn peak_memory(child: Child) -> u64 {
         assert!(libc::wait4(child.id() as libc::pid_t, null_mut(), 0, &mut usage) > 0);
         usage
     };
-    usage.ru_maxrss as u64 * if cfg!(target_os = "macos") { 1 } else { 1024 }
+    usage.ru_maxrss as u64
 }

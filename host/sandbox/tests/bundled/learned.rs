@@ -81,23 +81,27 @@ fn in_one_pool_the_layer_that_runs_soonest_keeps_its_experts() {
 }
 
 #[test]
-fn a_phrase_that_has_come_before_keeps_the_experts_of_its_rest() {
-    // Eight phrases of five tokens come in any order, and each token has an expert of its own.
+fn a_token_that_has_come_before_keeps_the_experts_that_followed_it() {
+    // A cue, which picks an expert that has no slot, tells which of two others will follow it.
     let evictions = |spec| {
-        let mut experts = Experts::new(spec, None, model(1, 40, 1), Pooling::Layer, 20);
-        let mut random = Random(1);
-        let phrases = (0..400).map(|_| (8.0 * random.unit()) as u32);
-        let tokens = phrases.flat_map(|phrase| 5 * phrase..5 * phrase + 5);
-        let step = |(position, token)| Step {
-            position,
-            tokens: vec![token],
-            picks: vec![vec![token]],
-            ..Step::default()
-        };
-        (0..).zip(tokens).map(|it| experts.run(&step(it)).len()).sum::<usize>()
+        let mut experts = Experts::new(spec, None, model(1, 12, 1), Pooling::Layer, 2);
+        let (mut random, mut evictions) = (Random(1), 0);
+        for round in 0..300 {
+            let next = u32::from(random.unit() < 0.5);
+            let rest = [next, next, next, next, 1 - next].map(|expert| (0, expert));
+            for (at, (token, expert)) in
+                (6 * round..).zip([(1 + next, 2 + round % 10)].iter().chain(&rest))
+            {
+                let (tokens, picks) = (vec![*token], vec![vec![*expert]]);
+                evictions +=
+                    experts.run(&Step { position: at, tokens, picks, ..Step::default() }).len();
+            }
+        }
+        evictions
     };
     let (with, without) = (evictions("learned"), evictions("learned:recall=false"));
-    assert!(100 * with < 95 * without, "{with} evictions, and {without} without recall");
+    // At best a round misses the cue and its last token. A blind choice adds half a miss.
+    assert!(with < 630 && without > 700, "{with} evictions, and {without} without recall");
 }
 
 #[test]

@@ -87,15 +87,13 @@ impl Chat<'_> {
                 Some(command) => command.and_then(|command| self.obey(command)).err(),
                 None => match self.answer(line) {
                     Err(error) if !is_typed || !is_about_the_message(&error) => return Err(error),
-                    outcome => outcome.err(),
+                    Err(error) => Some(error),
+                    Ok(()) => continue,
                 },
             };
+            interrupt::dismiss();
             if let Some(error) = mistake {
                 terminal::report(&error);
-            }
-            // Nobody is at a pipe to be asked again, so there Ctrl-C ends the chat too.
-            if is_typed {
-                interrupt::dismiss();
             }
         }
     }
@@ -131,6 +129,11 @@ impl Chat<'_> {
         options.seed = options.seed.filter(|_| self.turns == 0);
         let Self { flags, engine, session, .. } = self;
         let answer = print::show(flags, engine, session, Prompt::Prepared(&prompt), &options)?;
+        // Once the closing line shows, a Ctrl-C is a new one. Nobody is at a pipe to be asked again,
+        // so there the first ends the chat too.
+        if input::is_terminal() {
+            interrupt::dismiss();
+        }
         // A message that was interrupted before any answer would be computed with the next one.
         if answer.finish != Finish::Cancelled || !answer.tokens.is_empty() {
             self.conversation.answer(tokenizer, &prompt, &answer)?;
