@@ -1,8 +1,10 @@
 #!/usr/bin/env python3
-"""Measures TITAN beside a native llama.cpp on the default model, and prints a Markdown table.
+"""Measures TITAN beside a native llama.cpp, and prints Markdown tables.
 
+The measures named real_* take a file of Qwen3-30B-A3B's size, and the others the default model.
 Runs alternate between the engines, and each figure is a median. The capped measures need root.
-Needs: pip install gguf huggingface_hub matplotlib numpy
+Needs 19 GB of disk, 21 GB of memory, and:
+pip install gguf huggingface_hub matplotlib numpy safetensors
 """
 
 import argparse
@@ -15,11 +17,12 @@ from pathlib import Path
 
 import memory_caps
 import offloading
+from real_size import RealSize
 from table import compare, heading, row
 
 from engines import HERE, PROSE, Llama, Titan, milliseconds, warm
 
-CAP = "480M"
+CAP, PROMPT_CAP = "480M", "400M"
 EXPERTS = 24 * 32
 KV_BYTES_PER_TOKEN = 24 * 2 * 512 * 2
 
@@ -31,6 +34,8 @@ class Bench:
     # One held-out prompt for each round.
     prompts: list[str]
     figure: Path | None
+    # Where the file of real size is kept.
+    folder: Path
 
     def race(self, name: str, ours: Callable[[str], float], theirs: Callable[[str], float]) -> None:
         compare(name, [(ours(prompt), theirs(prompt)) for prompt in self.prompts])
@@ -43,6 +48,18 @@ class Bench:
             count = self.titan.generate(text, 1)["prompt_tokens"]
             length = length * tokens // count
         return text, count
+
+    def real_size(self) -> RealSize:
+        return RealSize(self.titan, self.llama, self.folder, len(self.prompts))
+
+    def real_resident(self) -> None:
+        self.real_size().resident()
+
+    def real_capped(self) -> None:
+        self.real_size().capped()
+
+    def real_prompts(self) -> None:
+        self.real_size().prompts()
 
     def rates(self) -> None:
         row("The memory's rate (GB/s)", f"{self.titan.memory_rate() / 1e9:.1f}")
@@ -75,7 +92,7 @@ class Bench:
         warm(self.llama.q4)
         self.race(
             "Start to first token and exit, warm file (ms)",
-            lambda prompt: milliseconds(lambda: self.titan.generate(prompt, 1)),
+            lambda prompt: milliseconds(lambda: self.titan.generate(prompt, 1, "--raw")),
             lambda prompt: milliseconds(lambda: self.llama.complete(prompt, 1, "--no-warmup")),
         )
 
@@ -91,7 +108,7 @@ class Bench:
         offloading.measure(self.titan, len(self.prompts))
 
     def predictors(self) -> None:
-        offloading.prototype_table(self.titan, len(self.prompts))
+        offloading.predictors_under_lru(self.titan, len(self.prompts))
 
     def prefill(self) -> None:
         text, count = self.prompt_of(512)
@@ -100,6 +117,16 @@ class Bench:
             lambda _: self.titan.generate(text, 1, "--preload")["prompt_tps"],
             lambda _: self.llama.bench(count, 0),
         )
+
+    def long_prompt(self) -> None:
+        text, count = self.prompt_of(2000)
+        rounds = []
+        for _ in self.prompts:
+            record = self.titan.generate(text, 1, cap=PROMPT_CAP)
+            resident = self.titan.generate(text, 1, "--preload")
+            rounds.append((record["prompt_tps"], resident["prompt_tps"]))
+        compare(f"Prefill {count} tokens in {PROMPT_CAP}, and resident (tok/s)", rounds)
+        row("Its reads, over the number of experts", f"{record['ssd_reads'] / EXPERTS:.2f}")
 
     def capped(self) -> None:
         memory_caps.measure(self.titan, self.llama, self.prompts, self.figure)
@@ -132,7 +159,7 @@ class Bench:
             prompts, trace = Path(folder) / "prompts.jsonl", Path(folder) / "trace"
             prompt = self.prompts[0]
             prompts.write_text(json.dumps({"prompt": prompt}))
-            request = ["--raw", "--ignore-eos", "--max-tokens", "128"]
+            request = ["--ignore-eos", "--max-tokens", "128"]
             self.titan.records("record", "--prompts", prompts, "--out", trace, *request)
             for _ in self.prompts:
                 for cell in self.titan.simulate(trace, "--plugin", "none", "--plugin", "lookahead"):
@@ -146,10 +173,12 @@ class Bench:
 
 
 def main() -> None:
-    measures = ["rates", "decode", "gguf", "deep", "prefill", "capped", "start", "overhead", "chat"]
-    measures += ["perplexity", "offloading", "predictors", "simulator"]
+    measures = ["real_resident", "real_capped", "real_prompts", "rates", "decode", "gguf", "deep"]
+    measures += ["prefill", "long_prompt", "capped", "start", "overhead", "chat", "perplexity"]
+    measures += ["offloading", "predictors", "simulator"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llama", type=Path, required=True, help="where llama.cpp is, or is built")
+    parser.add_argument("--folder", type=Path, help="for the file of real size; by default --llama")
     parser.add_argument("--titan", type=Path, default=HERE.parent / "target/release/titan-host")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=5)
@@ -158,7 +187,8 @@ def main() -> None:
     args = parser.parse_args()
 
     titan, llama = Titan(args.titan, args.threads), Llama(args.llama, args.threads)
-    bench = Bench(titan, llama, titan.held_out_prompts(args.repeats), args.figure)
+    prompts = titan.held_out_prompts(args.repeats)
+    bench = Bench(titan, llama, prompts, args.figure, args.folder or args.llama)
     heading("Measure", "TITAN", "llama.cpp", "Ratio")
     for measure in args.only:
         getattr(bench, measure)()

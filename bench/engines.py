@@ -77,7 +77,8 @@ class Titan:
     def generate(
         self, prompt: str, tokens: int, *flags: Argument, cap: str | None = None
     ) -> Record:
-        request: Sequence[Argument] = ["--raw", "--ignore-eos", "--max-tokens", tokens]
+        """Answers the prompt as a chat message."""
+        request: Sequence[Argument] = ["--ignore-eos", "--max-tokens", tokens]
         return self.records("run", *request, *flags, cap=cap, stdin=prompt)[0]
 
     def held_out_prompts(self, count: int) -> list[str]:

@@ -6,55 +6,25 @@ Needs root, 55 GB of disk for both, and: pip install gguf huggingface_hub numpy 
 """
 
 import argparse
-import json
-import sys
 from pathlib import Path
 
+from random_models import ours, theirs, written
 from table import compare, heading, row
 
-from engines import HERE, PROSE, Argument, Llama, Record, evict, figure, run
+from engines import HERE, Llama
 
-TOOLS = HERE.parent / "tools"
 MODELS = ["qwen3.5-35b-a3b", "gemma4-26b-a4b"]
 CAP = "4G"
-# The tokenizer has one token for each byte.
 PROMPT_TOKENS, DECODED_TOKENS, CAPPED_TOKENS = 256, 32, 12
-
-
-def written(folder: Path, name: str, layers: int | None) -> Path:
-    path = folder / f"{name}-{layers or 'all'}.gguf"
-    if not path.exists():
-        cut: list[Argument] = ["--layers", layers] if layers else []
-        config = TOOLS / f"configs/{name}.json"
-        run(sys.executable, TOOLS / "random_checkpoint.py", config, path, *cut)
-    return path
-
-
-def ours(args: argparse.Namespace, model: Path, prompt: int, cap: str | None) -> Record:
-    flags = f"--raw --ignore-eos --json --temperature 1 --threads {args.threads}".split()
-    flags += ["--max-tokens", str(1 + (CAPPED_TOKENS if cap else DECODED_TOKENS))]
-    flags += ["--memory", cap] if cap else ["--preload"]
-    done = run(args.titan, "run", "--model", model, *flags, cap=cap, stdin=PROSE[:prompt])
-    peak = figure(r"capped: peak (\d+) MiB", done.stderr) if cap else None
-    return dict(json.loads(done.stdout), peak_mib=peak)
-
-
-def theirs(llama: Llama, model: Path, flags: str, cap: str | None = None) -> list[float]:
-    # Unmapped weights are in memory before the clock starts, as ours are. Under a cap they must be
-    # mapped, and repacking them would copy them into memory that cannot be paged.
-    flags += " --repack 0" if cap else " --load-mode none"
-    flags += f" -t {llama.threads} -r 1 --no-warmup -o json"
-    done = run(llama.bin / "llama-bench", "-m", model, *flags.split(), cap=cap)
-    return [float(result["avg_ts"]) for result in json.loads(done.stdout)]
 
 
 def resident(args: argparse.Namespace, llama: Llama, name: str) -> None:
     model, prefill, decode = written(args.folder, name, args.layers), [], []
     for _ in range(args.repeats):
-        record = ours(args, model, PROMPT_TOKENS, None)
+        record = ours(args.titan, args.threads, model, (PROMPT_TOKENS, DECODED_TOKENS), None)
         tokens = record["prompt_tokens"]
-        [prompt_tps] = theirs(llama, model, f"-p {tokens} -n 0")
-        [gen_tps] = theirs(llama, model, f"-p 0 -d {tokens} -n {DECODED_TOKENS}")
+        prompt_tps = theirs(llama, model, f"-p {tokens} -n 0")
+        gen_tps = theirs(llama, model, f"-p 0 -d {tokens} -n {DECODED_TOKENS}")
         prefill.append((record["prompt_tps"], prompt_tps))
         decode.append((record["gen_tps"], gen_tps))
     compare(f"{name}, {args.layers} layers, prefill", prefill)
@@ -62,12 +32,10 @@ def resident(args: argparse.Namespace, llama: Llama, name: str) -> None:
 
 
 def capped(args: argparse.Namespace, llama: Llama, name: str) -> None:
-    model, rounds, records = written(args.folder, name, None), [], []
+    model, rounds, records = written(args.folder, name), [], []
     for _ in range(args.repeats):
-        evict(model)
-        records.append(ours(args, model, 4, CAP))
-        evict(model)
-        [gen_tps] = theirs(llama, model, f"-p 0 -d 4 -n {CAPPED_TOKENS}", CAP)
+        records.append(ours(args.titan, args.threads, model, (4, CAPPED_TOKENS), CAP))
+        gen_tps = theirs(llama, model, f"-p 0 -d 4 -n {CAPPED_TOKENS}", CAP)
         rounds.append((records[-1]["gen_tps"], gen_tps))
     compare(f"{name} in {CAP}, decode", rounds)
     rate = max(record["bytes_per_token"] * record["gen_tps"] for record in records) / 1e9

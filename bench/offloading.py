@@ -8,8 +8,8 @@ from table import compare, heading, row
 from engines import Argument, Record, Titan
 
 CAPACITIES = (12, 16, 24)
-# The predictors that the MLX prototype compared, each with its guesses per layer.
-PROTOTYPE = (
+# The trained predictors to compare, each with its guesses per layer.
+PREDICTORS = (
     ("none", 8),
     ("probe", 8),
     ("probe", 16),
@@ -63,12 +63,12 @@ def measure(titan: Titan, repeats: int) -> None:
     row("The disk's rate (GB/s)", f"{statistics.median(disk_rates) / 1e9:.2f}")
 
 
-def prototype_table(titan: Titan, repeats: int) -> None:
-    """The prototype's experiment: 16 slots in each layer, under LRU."""
+def predictors_under_lru(titan: Titan, repeats: int) -> None:
+    """With 16 slots in each layer."""
     setting = ["--capacity=16", "--pool=layer", "--plugin=lru"]
     runs: defaultdict[tuple[str, int, bool], list[Record]] = defaultdict(list)
     for _ in range(repeats):
-        for name, m in PROTOTYPE:
+        for name, m in PREDICTORS:
             flags = [*setting, f"--plugin={name}", f"--m={m}"]
             runs[name, m, False] += titan.held_out(*flags)
             if name != "none":
@@ -79,7 +79,7 @@ def prototype_table(titan: Titan, repeats: int) -> None:
 
     columns = ["tok/s", "p95 ITL ms", "Hit rate", "Stall s", "TTFT ms", "MB per token"]
     heading("Predictor", "m", *columns, "tok/s with `--issue-all`")
-    for name, m in PROTOTYPE:
+    for name, m in PREDICTORS:
         records, eager = runs[name, m, False], runs[name, m, True]
         hit_rate = statistics.median(it["decode"]["hit_rate"] for it in records)
         row(
