@@ -18,8 +18,6 @@ const SLACK: u64 = 16 * MIB;
 #[derive(Clone, Copy)]
 pub struct ProcessMemory {
     pub memory: Memory,
-    /// The bytes that were resident, plus those that the caller has reserved.
-    resident: u64,
 }
 
 impl ProcessMemory {
@@ -48,13 +46,14 @@ impl ProcessMemory {
         let resident = process::settled_memory().next_multiple_of(STEP) + options.reserved_memory;
         let budget = within(options.memory.or_else(memory::available)?, memory::hard_limit());
         let overhead = resident + margin(budget) + plugins.reserved_memory();
-        Some(Self { memory: Memory { budget, overhead }, resident })
+        Some(Self { memory: Memory { budget, overhead } })
     }
 
     /// The `--memory` with which another run can do what takes `needed` bytes in this one. That is
     /// more than `needed`, since the margin and the plugins' share grow with the budget.
     pub fn sufficient(&self, needed: u64, plugins: &Plugins) -> u64 {
-        let fixed = needed - self.memory.overhead + self.resident + STEP;
+        // Plugins that were set aside for and then dropped still count, as they will in that run.
+        let fixed = needed + STEP - margin(self.memory.budget) - plugins.reserved_memory();
         let cost = |budget| fixed + margin(budget) + plugins.reserved_memory_under(Some(budget));
         let mut budget = 0;
         while budget < cost(budget) {
