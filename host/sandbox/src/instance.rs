@@ -72,7 +72,8 @@ impl ComponentInstance {
         views: &Views<'_>,
         enter: impl FnOnce(&mut Store<Host>) -> wasmtime::Result<R>,
     ) -> Result<R> {
-        self.ready()?.guest.call(self.plugin.limits.call(items), views, enter)
+        let budget = self.plugin.limits.call(items, views.routing.tokens().len());
+        self.ready()?.guest.call(budget, views, enter)
     }
 
     pub(crate) fn take_role<Funcs>(&self, role: Role, funcs: Option<Funcs>) -> Result<Funcs> {

@@ -47,6 +47,9 @@ pub(crate) struct CallBudget {
     pub frequent: bool,
 }
 
+/// A long step gets a call's fuel for each this many of its tokens, as it would in steps of the
+/// usual size.
+const TOKENS_PER_CALL: usize = 256;
 const ANSWER_BYTES: usize = 1 << 20;
 /// The size of a victim or a decision.
 const ANSWER_BYTES_PER_ITEM: usize = 8;
@@ -57,10 +60,12 @@ impl Limits {
         self.memory_bytes.min(initial_bytes.saturating_add(self.growth_bytes))
     }
 
-    pub(crate) fn call(&self, items: usize) -> CallBudget {
+    /// For a call that is given `items` things, and may read the routing of this many `tokens`.
+    pub(crate) fn call(&self, items: usize, tokens: usize) -> CallBudget {
+        let steps = tokens.div_ceil(TOKENS_PER_CALL).max(1) as u64;
         let item_fuel = self.fuel_per_item.saturating_mul(items as u64);
         CallBudget {
-            fuel: self.fuel_per_call.saturating_add(item_fuel),
+            fuel: self.fuel_per_call.saturating_mul(steps).saturating_add(item_fuel),
             answer_bytes: ANSWER_BYTES + ANSWER_BYTES_PER_ITEM * items,
             frequent: true,
         }

@@ -103,9 +103,9 @@ impl Timer {
             left.insert(self.batch.submit(&prepared, &options)?, prompt);
         }
         while !left.is_empty() {
-            interrupt::check()?;
             let (start, before) = (Instant::now(), left.values().sum::<usize>());
-            let step = self.batch.step()?;
+            let step = self.batch.step_unless(&|_| interrupt::is_pending())?;
+            interrupt::check()?;
             let ms = start.elapsed().as_secs_f64() * 1e3;
             for (request, event) in step.events {
                 match event {

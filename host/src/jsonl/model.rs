@@ -55,6 +55,7 @@ fn expert_setup(status: &Status, experts: &ExpertDetails) -> Value {
         "preload": experts.preloaded,
         "context": status.context,
         "prefill_chunk": status.prefill_chunk,
+        "long_step": status.long_step,
         "strict": status.options.strict,
     })
 }

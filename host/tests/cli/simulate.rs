@@ -61,6 +61,25 @@ fn without_prefetch_the_counts_are_those_of_a_live_run() {
 }
 
 #[test]
+fn a_long_prompt_is_cut_into_the_steps_of_a_live_run_at_each_capacity() {
+    let desk = Desk::new();
+    let prompt = format!(r#"{{"prompt": "{}", "split": "heldout"}}"#, "0 1 2 3 4 ".repeat(40));
+    desk.write("prompts.jsonl", prompt);
+    let record = "record --model tiny --raw --prompts prompts.jsonl --max-tokens 3 --json";
+    // With 8, every expert has a slot.
+    let uses = [2, 8].map(|capacity| {
+        let flags = format!("--plugin lru --plugin none --pool layer --capacity {capacity}");
+        let live = desk.titan(&format!("{record} --out {capacity}.trace {flags}")).record();
+        let [cell] = simulate(&desk, &format!("--trace 2.trace {flags}")).try_into().unwrap();
+        for name in ["tokens", "hits", "misses"] {
+            assert_eq!(cell["prefill"][name], live["prefill"][name], "{name} with {flags}");
+        }
+        count(&cell["prefill"]["hits"]) + count(&cell["prefill"]["misses"])
+    });
+    assert!(uses[0] < uses[1], "each step counts its experts anew: {uses:?}");
+}
+
+#[test]
 fn the_clock_follows_the_figures_given() {
     let desk = desk();
     desk.titan(RECORD).success();

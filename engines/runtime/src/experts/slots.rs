@@ -27,6 +27,7 @@ impl Experts {
         if affordable >= self.slots() {
             return Ok(());
         }
+        self.check_usable()?;
         // An error from here on leaves the cache and the reader at odds.
         self.layers_left = self.routes.layers();
         let mut slots = Vec::new();
@@ -48,13 +49,16 @@ impl Experts {
         self.slots() < self.first_slots && 4 * tokens <= 3 * self.paid_tokens
     }
 
-    /// Takes slots back, empty, up to `affordable`.
+    /// Takes slots back, empty, up to `affordable`. An engine that has stopped stays as it is.
     pub fn grow_to(
         &mut self,
         ops: &mut dyn Backend,
         affordable: usize,
         tokens: usize,
     ) -> Result<()> {
+        if self.check_usable().is_err() {
+            return Ok(());
+        }
         self.paid_tokens = tokens;
         let wanted = affordable.min(self.first_slots).saturating_sub(self.slots());
         let slots: Vec<_> = (0..wanted).map_while(|_| self.cache.grow()).collect();

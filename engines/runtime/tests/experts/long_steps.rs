@@ -3,6 +3,7 @@
 use std::sync::mpsc;
 
 use titan_cache::Pooling;
+use titan_models::Model;
 use titan_runtime::{Interrupted, Memory, Options, Runtime};
 
 use crate::counting;
@@ -70,19 +71,24 @@ fn the_budget_counts_a_long_steps_buffers_which_are_freed_when_it_ends() {
     }
 }
 
-#[test]
-fn a_long_step_borrows_slots_and_gives_back_all_that_the_kv_cache_does_not_need() {
-    let (model, prompt) = (open("granite-tiny"), text(0, PROMPT));
+/// In a budget that the prompt's KV cache and a long step's buffers must share with the slots.
+fn short_of_memory(model: &Model, long_step: usize) -> (Runtime, u64) {
     let within = |budget, long_step| {
         let (memory, pooling) = (Some(Memory { budget, overhead: 0 }), Pooling::Global);
         let options =
             Options { memory, pooling, long_step, prefill_chunk: 4, ..Options::default() };
-        load(&model, options).ok().filter(|runtime| runtime.room() >= PROMPT)
+        load(model, options).ok().filter(|runtime| runtime.room() >= PROMPT)
     };
-    let budget = (1..).map(|step| step << 16).find(|&it| within(it, 0).is_some()).unwrap();
-    let budget = budget + (256 << 10);
+    let least = (1..).map(|step| step << 16).find(|&it| within(it, 0).is_some()).unwrap();
+    let budget = least + (256 << 10);
+    (within(budget, long_step).unwrap(), budget)
+}
+
+#[test]
+fn a_long_step_borrows_slots_and_gives_back_all_that_the_kv_cache_does_not_need() {
+    let (model, prompt) = (open("granite-tiny"), text(0, PROMPT));
     let [short, long] = [0, 8192].map(|long_step| {
-        let mut runtime = within(budget, long_step).unwrap();
+        let (mut runtime, budget) = short_of_memory(&model, long_step);
         let id = runtime.open().unwrap();
         // From here on, some experts have no slot.
         runtime.prefill(&[(id, &prompt[..800])]).unwrap();
@@ -93,6 +99,19 @@ fn a_long_step_borrows_slots_and_gives_back_all_that_the_kv_cache_does_not_need(
     });
     assert!(steps(&long) < steps(&short), "{} steps", steps(&long));
     assert_eq!(long.slots(), short.slots());
+}
+
+#[test]
+fn a_read_that_fails_while_slots_are_borrowed_stops_the_engine() {
+    let (dir, prompt) = (copy_of("granite-tiny", &std::env::temp_dir()), text(0, PROMPT));
+    let (mut runtime, _) = short_of_memory(&Model::open(dir.path()).unwrap(), 8192);
+    let id = runtime.open().unwrap();
+    runtime.prefill(&[(id, &prompt[..800])]).unwrap();
+    cut_short(&dir.path().join("model.safetensors"));
+    let error = runtime.prefill(&[(id, &prompt[800..])]).unwrap_err().to_string();
+    assert!(error.contains("ends early"), "{error}");
+    let error = runtime.prefill(&[(id, &prompt[..2])]).unwrap_err().to_string();
+    assert!(error.contains("stopped at an earlier error"), "{error}");
 }
 
 #[test]

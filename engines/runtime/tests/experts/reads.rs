@@ -15,15 +15,11 @@ fn a_prompt_chunk_reads_each_expert_at_most_once_with_only_top_k_slots() {
 #[test]
 fn a_file_cut_short_while_running_gives_an_error_and_never_logits() {
     for direct_io in [false, true] {
-        let dir = tempfile::tempdir().unwrap();
-        for name in ["config.json", "model.safetensors"] {
-            std::fs::copy(fixture("granite-tiny").join(name), dir.path().join(name)).unwrap();
-        }
+        let dir = copy_of("granite-tiny", &std::env::temp_dir());
         let model = Model::open(dir.path()).unwrap();
         let (mut runtime, id) = start(&model, Options { direct_io, ..capacity(2) });
         runtime.decode(id, 1).unwrap();
-        let file = std::fs::File::options().write(true).open(dir.path().join("model.safetensors"));
-        file.unwrap().set_len(5000).unwrap();
+        cut_short(&dir.path().join("model.safetensors"));
         let prompt: Vec<_> = (0..50).map(token).collect();
         let error = runtime.prefill(&[(id, &prompt)]).unwrap_err().to_string();
         assert!(error.contains("model.safetensors") && error.contains("ends early"), "{error}");

@@ -145,3 +145,8 @@ pub fn token(position: usize) -> u32 {
 pub fn text(seed: usize, len: usize) -> Vec<u32> {
     (0..len).map(|at| 4 + token(at + 37 * seed) % 60).collect()
 }
+
+/// Leaves a file of weights without its experts.
+pub fn cut_short(path: &Path) {
+    fs::File::options().write(true).open(path).unwrap().set_len(5000).unwrap();
+}

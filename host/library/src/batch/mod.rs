@@ -83,12 +83,8 @@ impl Batch {
         self.answers.iter_mut().for_each(|answers| answers.cancelled.push(request));
     }
 
-    /// Computes one step, which may be of no tokens.
-    pub fn step(&mut self) -> Result<Step> {
-        self.step_unless(&|_| false)
-    }
-
-    /// The same, but a long step is broken off once its request `is_abandoned`, which cancels that.
+    /// Computes one step, which may be of no tokens. A long one is broken off once its request
+    /// `is_abandoned`, which cancels that.
     pub fn step_unless(&mut self, is_abandoned: &dyn Fn(RequestId) -> bool) -> Result<Step> {
         let mut answers = self.answers.take().ok_or_else(stopped)?;
         let running =

@@ -142,10 +142,10 @@ pub fn for_backend(model: &Model, options: &Options) -> CpuSettings {
     }
 }
 
-/// Leaves the memory, the pool and the shard at their defaults.
 /// The most tokens in a long step by default. It borrows about 1.5 GB for Qwen3-30B-A3B.
 const LONG_STEP: usize = 8192;
 
+/// Leaves the memory, the pool and the shard at their defaults.
 pub fn for_runtime(model: &Model, options: &Options) -> titan_runtime::Options {
     let context = match exceeded_limit(model, options) {
         Some(most) if model.family.is_baseline() => {

@@ -110,6 +110,7 @@ pub fn simulate(
     proceed: &dyn Fn() -> Result<()>,
 ) -> Result<Outcome> {
     let (model, network) = (workload.model, cell.network);
+    let workload = workload.as_run(network.ranks, cell.capacity);
     ensure!(
         network.ranks == 1 || model.hidden_size > 0,
         "the trace has no `hidden_size`, so it does not say how much ranks would send"

@@ -13,6 +13,8 @@ pub struct Workload<'a> {
     pub(crate) steps: Vec<Step<'a>>,
     /// For each layer and expert, the steps that pick it, ascending.
     uses: Vec<Vec<u32>>,
+    /// The same sequences with their prompts in long steps, if that makes fewer steps.
+    in_long_steps: Option<Box<Self>>,
 }
 
 #[derive(Clone)]
@@ -26,10 +28,23 @@ pub(crate) struct Step<'a> {
 impl<'a> Workload<'a> {
     /// None if no trace has a sequence in the split. The traces are of one model.
     pub fn new(traces: &'a [Trace], split: Split) -> Option<Self> {
+        let mut usual = Self::cut(traces, split, Trace::prefill_chunk)?;
+        let long = Self::cut(traces, split, Trace::long_step)?;
+        usual.in_long_steps = (long.steps.len() < usual.steps.len()).then(|| Box::new(long));
+        Some(usual)
+    }
+
+    /// The steps that the engine takes with this many ranks, and slots for each layer.
+    pub(crate) fn as_run(&self, ranks: usize, capacity: usize) -> &Self {
+        let takes_long_steps = ranks == 1 && capacity < self.model.experts as usize;
+        self.in_long_steps.as_deref().filter(|_| takes_long_steps).unwrap_or(self)
+    }
+
+    fn cut(traces: &'a [Trace], split: Split, step_len: fn(&Trace) -> usize) -> Option<Self> {
         let mut steps = Vec::new();
         for trace in traces {
             for sequence in trace.sequences().iter().filter(|it| it.split == split) {
-                let (Range { start, end }, chunk) = (sequence.rows.clone(), trace.prefill_chunk());
+                let (Range { start, end }, chunk) = (sequence.rows.clone(), step_len(trace));
                 let answer = start + sequence.prompt_tokens;
                 let prompt = (start..answer).step_by(chunk);
                 let prompt = prompt.map(|row| (row..answer.min(row + chunk), Phase::Prefill));
@@ -55,7 +70,7 @@ impl<'a> Workload<'a> {
                 }
             }
         }
-        Some(Self { model, expert_bytes, steps, uses })
+        Some(Self { model, expert_bytes, steps, uses, in_long_steps: None })
     }
 
     /// The same, up to this many decoded tokens.
@@ -66,7 +81,7 @@ impl<'a> Workload<'a> {
             decoded <= count
         };
         let steps = self.steps.iter().take_while(is_early).cloned().collect();
-        Self { steps, uses: self.uses.clone(), ..*self }
+        Self { steps, uses: self.uses.clone(), in_long_steps: None, ..*self }
     }
 
     /// The phase of each step.

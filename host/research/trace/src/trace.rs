@@ -46,6 +46,7 @@ pub struct Trace {
     shape: ModelShape,
     expert_bytes: u64,
     prefill_chunk: usize,
+    long_step: usize,
     sequences: Vec<Sequence>,
     rows: usize,
     tokens: Vec<u32>,
@@ -105,7 +106,9 @@ impl Trace {
         let lookahead_depth = lookahead.as_ref().map_or(0, |lookahead| lookahead.shape[2]);
         ensure!(lookahead_depth <= MAX_LAYERS, "its lookahead is over {MAX_LAYERS} layers deep");
         let expert_bytes = header.count("expert_bytes", MAX_EXPERT_BYTES)?;
-        let prefill_chunk = header.count("prefill_chunk", MAX_COUNT)?;
+        let prefill_chunk =
+            header.count("prefill_chunk", MAX_COUNT)?.unwrap_or(DEFAULT_PREFILL_CHUNK);
+        let long_step = header.count("long_step", MAX_COUNT)?;
 
         let floats = |tensor: Option<Tensor>| tensor.map(Tensor::into_floats).transpose();
         let trace = Self {
@@ -120,7 +123,8 @@ impl Trace {
                 vocabulary: vocabulary.unwrap_or(0) as u32,
             },
             expert_bytes: expert_bytes.unwrap_or(DEFAULT_EXPERT_BYTES) as u64,
-            prefill_chunk: prefill_chunk.unwrap_or(DEFAULT_PREFILL_CHUNK),
+            prefill_chunk,
+            long_step: long_step.unwrap_or(0).max(prefill_chunk),
             sequences: sequence::parse(header.text("sequences"), rows)?,
             rows,
             tokens: tokens.map_or(Ok(Vec::new()), |ids| read_tokens(&file, &ids, vocabulary))?,
@@ -176,6 +180,11 @@ impl Trace {
     /// The most tokens of a prompt that went through the model together.
     pub fn prefill_chunk(&self) -> usize {
         self.prefill_chunk
+    }
+
+    /// The same on one machine where some experts have no slot.
+    pub fn long_step(&self) -> usize {
+        self.long_step
     }
 
     pub fn holds(&self) -> Holds {

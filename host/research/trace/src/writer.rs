@@ -32,6 +32,7 @@ pub struct Recording {
     pub shape: ModelShape,
     pub expert_bytes: u64,
     pub prefill_chunk: usize,
+    pub long_step: usize,
     /// How many later layers' router logits to record. It is cut to the layers that the model has.
     pub lookahead_depth: u32,
     pub hidden: bool,
@@ -196,7 +197,8 @@ impl Writer {
     }
 
     fn header(&self) -> Result<Vec<u8>> {
-        let Recording { model, shape, expert_bytes, prefill_chunk, .. } = &self.recording;
+        let Recording { model, shape, expert_bytes, prefill_chunk, long_step, .. } =
+            &self.recording;
         let mut metadata = json!({
             VERSION_KEY: VERSION,
             "model": model,
@@ -205,6 +207,7 @@ impl Writer {
             "vocabulary": shape.vocabulary.to_string(),
             "expert_bytes": expert_bytes.to_string(),
             "prefill_chunk": prefill_chunk.to_string(),
+            "long_step": long_step.to_string(),
             "sequences": serde_json::to_string(&self.sequences)?,
         });
         if let Some(rerouter) = &self.recording.rerouter {

@@ -82,26 +82,35 @@ fn in_one_pool_the_layer_that_runs_soonest_keeps_its_experts() {
 
 #[test]
 fn a_token_that_has_come_before_keeps_the_experts_that_followed_it() {
-    // A cue, which picks an expert that has no slot, tells which of two others will follow it.
+    // Experts 0 and 1 share two slots with rare ones. A cue's token tells which comes after it.
     let evictions = |spec| {
-        let mut experts = Experts::new(spec, None, model(1, 12, 1), Pooling::Layer, 2);
-        let (mut random, mut evictions) = (Random(1), 0);
-        for round in 0..300 {
-            let next = u32::from(random.unit() < 0.5);
-            let rest = [next, next, next, next, 1 - next].map(|expert| (0, expert));
-            for (at, (token, expert)) in
-                (6 * round..).zip([(1 + next, 2 + round % 10)].iter().chain(&rest))
-            {
-                let (tokens, picks) = (vec![*token], vec![vec![*expert]]);
-                evictions +=
-                    experts.run(&Step { position: at, tokens, picks, ..Step::default() }).len();
-            }
-        }
-        evictions
+        let mut experts = Experts::new(spec, None, model(1, 42, 1), Pooling::Layer, 2);
+        let mut random = Random(1);
+        let round = |round: u32| {
+            let (next, rare) = (u32::from(random.unit() < 0.5), 2 + 2 * (round % 20));
+            [
+                (1 + next, rare),
+                (3, next),
+                (4, next),
+                (5, next),
+                (6, rare + 1),
+                (7, 0),
+                (8, 1),
+                (9, 0),
+                (10, 1),
+            ]
+        };
+        let step = |(position, (token, expert))| Step {
+            position,
+            tokens: vec![token],
+            picks: vec![vec![expert]],
+            ..Step::default()
+        };
+        (0..).zip((0..300).flat_map(round)).map(|it| experts.run(&step(it)).len()).sum::<usize>()
     };
     let (with, without) = (evictions("learned"), evictions("learned:recall=false"));
-    // At best a round misses the cue and its last token. A blind choice adds half a miss.
-    assert!(with < 630 && without > 700, "{with} evictions, and {without} without recall");
+    // A round needs three evictions, and a blind choice at the cue adds half of one.
+    assert!(with < 960 && without > 1000, "{with} evictions, and {without} without recall");
 }
 
 #[test]

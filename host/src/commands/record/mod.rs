@@ -127,8 +127,9 @@ pub fn execute(flags: &Flags) -> Result<()> {
                 .prepare(Prompt::Tokens(&inputs[submitted].tokens), &generation)?;
             submitted = batch.submit(&prompt, &generation)? + 1;
         }
+        let step = batch.step_unless(&|_| interrupt::is_pending())?;
         interrupt::check()?;
-        for (index, event) in batch.step()?.events {
+        for (index, event) in step.events {
             let Event::End(answer) = event else { continue };
             let answer = answer?.generation;
             if matches!(answer.finish, Finish::Context | Finish::Memory) {

@@ -45,6 +45,7 @@ const NUMERIC_SETTINGS: &[&str] = &[
     "prefetch_workers",
     "context",
     "prefill_chunk",
+    "long_step",
     "max_tokens",
     "temperature",
     "top_k",

@@ -56,6 +56,7 @@ fn writer(path: &Path, half: bool) -> Writer {
         shape: SHAPE,
         expert_bytes: 4096,
         prefill_chunk: 7,
+        long_step: 70,
         lookahead_depth: 9,
         hidden: true,
         half,
@@ -90,7 +91,7 @@ fn written(half: bool) -> Trace {
 fn finished_sequences_come_back_as_they_were_given() {
     let trace = written(false);
     assert_eq!((trace.model(), trace.shape()), ("a/b", SHAPE));
-    assert_eq!((trace.expert_bytes(), trace.prefill_chunk()), (4096, 7));
+    assert_eq!((trace.expert_bytes(), trace.prefill_chunk(), trace.long_step()), (4096, 7, 70));
     assert_eq!(trace.holds().lookahead_depth, 2);
     let sequences: Vec<_> =
         trace.sequences().iter().map(|it| (&*it.family, it.split, it.rows.clone())).collect();
