@@ -48,7 +48,8 @@ def test_the_four_predictors_simulate_alike(built, name):
 
     def counts(name):
         flags = ["--plugin", f"{name}.wasm", "--capacity", "12", "--split", "heldout", "--json"]
-        rows = records(built(name), "simulate", *flags)
+        # Each language's time would change which guesses are read.
+        rows = records(built(name), "simulate", *flags, "--fuel-ns", "0")
         assert rows[0]["prefetch"]["used"] > 0
         return [(row["misses_per_token"], row["prefetch"]) for row in rows]
 

@@ -102,7 +102,8 @@ def test_simulates_as_rust_does(built, lang, role):
     def counts(lang):
         partner = "lookahead" if role == "policy" else "lru"
         flags = ["--plugin", "mine.wasm", "--plugin", partner, "--capacity", "12", "--json"]
-        rows = records(built(lang, role), "simulate", *flags, "--split", "heldout")
+        # Each language's time would change which guesses are read.
+        rows = records(built(lang, role), "simulate", *flags, "--split=heldout", "--fuel-ns=0")
         assert rows[0]["prefetch"]["used"] > 0
         return [(row["misses_per_token"], row["prefetch"]) for row in rows]
 
