@@ -18,7 +18,7 @@ rm -rf "$kit"
 mkdir -p "$kit/tests/fixtures" "$kit/engines/cuda"
 strip -o "$kit/titan-host" "$root/target/cuda/release/titan-host"
 (cd "$root" && strip -o "$kit/parity" "$parity")
-cp -RL "$root"/tests/fixtures/{bolmo*,gpt-neox*,hnet-*} "$kit/tests/fixtures"
+cp -RL "$root"/tests/fixtures/{bolmo*,gpt-neox*,hnet-*,olmoe,olmoe-mlx} "$kit/tests/fixtures"
 cp -R "$root/host/src" "$kit/code"
 cp "$root/tools/cuda/run.sh" "$root"/LICENSE-* "$kit"
 
