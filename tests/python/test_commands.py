@@ -117,6 +117,8 @@ def test_ctrl_c_stops_a_command_and_the_next_one_runs():
             time.sleep(0.05)
             return []
 
+    # A test run in the background starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         titan.simulate(plugins=[Interrupting()], capacity=16)
     stopped = Interrupting.calls
