@@ -1,4 +1,4 @@
-"""`bench` against the byte prototype's records. Needs a release build and the real Pythia-70m."""
+"""`bench` against reference records. Needs a release build and the real Pythia-70m."""
 
 import json
 import subprocess
@@ -38,12 +38,12 @@ def types(value, path=""):
         return {it for key, item in value.items() for it in types(item, f"{path}/{key}")}
     if isinstance(value, list):
         return {it for item in value for it in types(item, f"{path}/*")}
-    # The prototype cut these to whole milliseconds.
+    # The reference cuts these to whole milliseconds.
     return {(path, float if path.startswith("/step_latency_ms") else type(value))}
 
 
-@pytest.mark.skipif(not REFERENCE.is_file(), reason=f"no records of the prototype at {REFERENCE}")
-def test_records_have_every_field_of_the_prototypes_with_its_type(records):
+@pytest.mark.skipif(not REFERENCE.is_file(), reason=f"no reference records at {REFERENCE}")
+def test_records_have_every_field_of_the_reference_with_its_type(records):
     theirs = [json.loads(line) for line in REFERENCE.read_text().splitlines()]
     assert {record["model"] for record in theirs} == set(MODELS)
     for record in theirs:

@@ -1,12 +1,13 @@
 """`replay` on Mooncake's conversation trace, against counts and step times worked out elsewhere.
 
 Needs a release build, the trace with an `expected.json` of its counts, Frontier's operator timings
-and the serving prototype's summary.
+and a reference summary.
 """
 
 import csv
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -17,7 +18,7 @@ TITAN = ROOT / "target/release/titan-host"
 TRACES = Path(os.environ.get("TITAN_TRACES") or ROOT.parent / "shared/traces")
 TRACE = TRACES / "conversation_trace.jsonl"
 PROFILE = ROOT.parent / "shared/profiles"
-PROTOTYPE = ROOT.parent / "shared/reference/serving-summary.json"
+REFERENCE = ROOT.parent / "shared/reference/serving-summary.json"
 SECOND_HALF = ["--from", "1768.5"]
 
 
@@ -68,8 +69,8 @@ def types(value):
     return {type(value).__name__}
 
 
-@needs(TRACE, PROTOTYPE)
-def test_the_summary_has_the_keys_types_and_layout_of_the_prototypes(tmp_path):
+@needs(TRACE, REFERENCE)
+def test_the_summary_has_the_keys_types_and_layout_of_the_reference(tmp_path):
     files = [tmp_path / "first.json", tmp_path / "second.json"]
     sweep = ["--prefill-only", "--topology", "tp2_mns16,tp4_mns16", "--rho", "0.1,1"]
     lines = [titan("replay", TRACE, *sweep, "--json", "--out", file) for file in files]
@@ -77,11 +78,11 @@ def test_the_summary_has_the_keys_types_and_layout_of_the_prototypes(tmp_path):
     assert (lines[0], text) == (lines[1], files[1].read_text())
     summary = json.loads(text)
     assert json.loads(lines[0]) == summary and lines[0].count("\n") == 1
-    assert types(json.loads(PROTOTYPE.read_text())) <= types(summary)
+    assert types(json.loads(REFERENCE.read_text())) <= types(summary)
 
     def layout(text):
-        """Each line up to its value, since Python writes small numbers in another way."""
-        return [line.split(":")[0] for line in text.split("\n")]
+        """Without numbers, since Python writes small ones in another way."""
+        return re.sub(r"\d[\d.e+-]*", "0", text).split("\n")
 
     assert layout(text) == layout(json.dumps(summary, indent=2, sort_keys=True))
 
@@ -109,10 +110,10 @@ def test_step_times_are_the_check_values_of_the_profile(tmp_path, profile):
         assert found == pytest.approx([float(ms) for ms in expected], rel=1e-4)
 
 
-@needs(PROTOTYPE)
-def test_report_reads_the_prototypes_summary(tmp_path):
-    titan("report", PROTOTYPE, "--out", tmp_path)
-    theirs = json.loads(PROTOTYPE.read_text())["cells"]
+@needs(REFERENCE)
+def test_report_reads_the_reference_summary(tmp_path):
+    titan("report", REFERENCE, "--out", tmp_path)
+    theirs = json.loads(REFERENCE.read_text())["cells"]
     with (tmp_path / "replay.csv").open() as file:
         ours = {(row["topology"], float(row["rho"])): row for row in csv.DictReader(file)}
     assert len(ours) == len(theirs) == 10

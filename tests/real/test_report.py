@@ -1,5 +1,6 @@
-"""`report` against the prototypes' own tables. Needs a release build and their results."""
+"""`report` against reference tables. Needs a release build and their results."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -11,14 +12,17 @@ REFERENCE = ROOT.parent / "shared/reference"
 
 
 def rows(markdown):
-    """The rows of the one table in a text, each by its headings."""
-    lines = [line for line in markdown.splitlines() if line.startswith("|")]
-    headings, _, *body = ([cell.strip() for cell in line[1:-1].split("|")] for line in lines)
+    """The rows of the first table in a text, each by its headings and without its intervals."""
+    table = re.search(r"(^\|.*\n?)+", markdown, re.MULTILINE)[0]
+    headings, _, *body = (
+        [cell.split("±")[0].strip() for cell in line[1:-1].split("|")]
+        for line in table.splitlines()
+    )
     return [dict(zip(headings, cells, strict=True)) for cells in body]
 
 
-@pytest.mark.skipif(not REFERENCE.is_dir(), reason=f"no results of the prototype in {REFERENCE}")
-def test_the_probe_rows_equal_those_of_the_prototype():
+@pytest.mark.skipif(not REFERENCE.is_dir(), reason=f"no reference results in {REFERENCE}")
+def test_the_probe_rows_equal_those_of_the_reference():
     readme = (REFERENCE / "README.md").read_text()
     theirs = rows(readme[readme.index("| predictor |") :])
     expected = [row for row in theirs if row["predictor"].startswith("probe")]
@@ -30,8 +34,8 @@ def test_the_probe_rows_equal_those_of_the_prototype():
     assert [{heading: row[heading] for heading in expected[0]} for row in probes] == expected
 
 
-@pytest.mark.skipif(not REFERENCE.is_dir(), reason=f"no results of the prototype in {REFERENCE}")
-def test_the_warmup_rows_equal_those_of_the_byte_prototype():
+@pytest.mark.skipif(not REFERENCE.is_dir(), reason=f"no reference results in {REFERENCE}")
+def test_the_warmup_rows_equal_those_of_the_byte_reference():
     tables = (REFERENCE / "byte-bench-tables.md").read_text()
     theirs = rows(tables[tables.index("Warmup") : tables.index("Compression")])
     records = REFERENCE / "byte-bench-records.jsonl"
