@@ -151,6 +151,12 @@ impl MemoryBudget {
         self.could_hold_all(backend) && self.capacity.is_none_or(|slots| slots == self.all_slots)
     }
 
+    /// Whether three experts in four get a slot. Misses are then so rare that guessing at them
+    /// takes longer than it saves.
+    pub fn most_fit(&self, backend: &dyn Backend) -> bool {
+        self.first_slots(backend).is_ok_and(|slots| 4 * slots >= 3 * self.all_slots)
+    }
+
     /// Whether the model can start. If one with experts cannot, the error prices it with a sequence
     /// of `tokens`, up to the context.
     pub fn check_start(&self, backend: &dyn Backend, tokens: usize) -> Result<(), OutOfMemory> {

@@ -94,11 +94,12 @@ fn the_record_keeps_its_field_names_and_adds_up() {
 }
 
 #[test]
-fn default_plugins_depend_on_whether_every_expert_fits() {
+fn default_plugins_depend_on_how_many_experts_fit() {
     let desk = Desk::new();
     for (flags, expected) in [
         ("", ["learned", "none", "layer"]),
-        ("--capacity 4", ["learned", "lookahead", "global"]),
+        ("--capacity 6", ["learned", "none", "global"]),
+        ("--capacity 5", ["learned", "lookahead", "global"]),
         ("--capacity 4 --pool layer", ["learned", "lookahead", "layer"]),
         ("--capacity 4 --plugin None --plugin lru", ["lru", "none", "layer"]),
         ("--plugin probe3.wasm", ["learned", "probe3", "layer"]),

@@ -59,14 +59,15 @@ impl Source {
             self.options.pool = Some(self.pool(all_fit));
             options.pooling = self.pooling(all_fit);
         }
-        let fits = MemoryBudget::new(&held, &*backend, &options)?.check_start(&*backend, tokens);
-        let fits = fits.map_err(|mut error| {
+        let budget = MemoryBudget::new(&held, &*backend, &options)?;
+        let most_fit = budget.most_fit(&*backend);
+        let fits = budget.check_start(&*backend, tokens).map_err(|mut error| {
             if let Demand::Other(what) = &mut error.what {
                 *what = format!("{what} at {} precision", backend_settings.precision);
             }
             anyhow::Error::from(error)
         });
-        let runtime = fits.and_then(|()| self.start(&held, backend, &options, all_fit, progress));
+        let runtime = fits.and_then(|()| self.start(&held, backend, &options, most_fit, progress));
         let mut runtime =
             runtime.map_err(|error| process_memory::explain(error, process, &self.plugins))?;
 
@@ -91,7 +92,7 @@ impl Source {
             backend_settings,
             memory_budget: memory.map(|memory| memory.budget),
             process,
-            all_fit,
+            most_fit,
             plugins,
             reloader,
             old_faults: Vec::new(),
@@ -144,7 +145,7 @@ impl Source {
         model: &titan_models::Model,
         backend: Box<dyn Backend>,
         options: &titan_runtime::Options,
-        all_fit: bool,
+        most_fit: bool,
         progress: &mut Reporter,
     ) -> Result<Runtime> {
         let Some(shape) = model.expert_shape() else {
@@ -153,7 +154,7 @@ impl Source {
             runtime.set_chunkers(chunkers, options.strict).or_kind(ErrorKind::Plugin)?;
             return Ok(runtime);
         };
-        if all_fit {
+        if most_fit {
             self.plugins.drop_default_predictor();
         }
         // The dense weights are a small part of such a model, and not worth a progress bar.

@@ -27,8 +27,8 @@ pub struct Model {
     pub(super) backend_settings: CpuSettings,
     pub(super) memory_budget: Option<u64>,
     pub(super) process: Option<ProcessMemory>,
-    /// Whether every expert has a slot.
-    pub(super) all_fit: bool,
+    /// Whether so many experts have a slot that there is no default predictor.
+    pub(super) most_fit: bool,
     pub(super) plugins: Plugins,
     pub(super) reloader: Option<Reloader>,
     /// The faults of chunkers that have since been replaced.
@@ -242,7 +242,7 @@ impl Model {
 
     fn replace_plugins(&mut self, mut plugins: Plugins) -> Result<()> {
         if self.has_experts() {
-            if self.all_fit {
+            if self.most_fit {
                 plugins.drop_default_predictor();
             }
             self.runtime.replace_plugins(plugins.hooks()?)?;

@@ -264,7 +264,7 @@ impl Plugins {
         (is_named && policy.plugin.label() == default).then_some(default)
     }
 
-    /// With every expert in memory there is nothing to prefetch. A predictor that the caller named stays.
+    /// For when there is little to prefetch. A predictor that the caller named stays.
     pub fn drop_default_predictor(&mut self) {
         self.running.retain(|running| {
             running.origin != Origin::Default || running.roles != [Role::Predictor]
