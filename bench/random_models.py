@@ -27,7 +27,8 @@ def ours(
     flags += ["--max-tokens", str(1 + decoded), *more]
     flags += ["--memory", cap] if cap else ["--preload", "--nocache"]
     evict(model)
-    done = run(titan, "run", "--model", model, *flags, cap=cap, stdin=PROSE[:prompt])
+    text = PROSE.encode("ascii", "ignore")[:prompt].decode()
+    done = run(titan, "run", "--model", model, *flags, cap=cap, stdin=text)
     peak = figure(r"capped: peak (\d+) MiB", done.stderr) if cap else None
     return dict(json.loads(done.stdout), peak_mib=peak)
 

@@ -72,11 +72,15 @@ class RealSize:
         row("The disk's rate (GB/s)", f"{statistics.median(rates) / 1e9:.1f}")
 
     def prompts(self) -> None:
-        rounds = []
+        cold, warm = [], []
         for _ in range(self.repeats):
-            record = self.ours(LONG_PROMPT, 0, CAP)
-            rounds.append((record["prompt_tps"], self.ours(LONG_PROMPT, 0)["prompt_tps"]))
-        compare(f"Real size: prefill {LONG_PROMPT} tokens in {CAP}, and resident (tok/s)", rounds)
+            record, resident = self.ours(LONG_PROMPT, 0, CAP), self.ours(LONG_PROMPT, 0)
+            # As in a process that has answered before, and as in the resident run.
+            filled = self.ours(LONG_PROMPT, 0, CAP, "--preload")
+            cold.append((record["prompt_tps"], resident["prompt_tps"]))
+            warm.append((filled["prompt_tps"], resident["prompt_tps"]))
+        compare(f"Real size: prefill {LONG_PROMPT} tokens in {CAP}, and resident (tok/s)", cold)
+        compare("The same, with the slots full at the start", warm)
         for it in (record, self.ours(LONGEST_PROMPT, 0, CAP)):
             row(
                 f"Real size: bytes read for {it['prompt_tokens']} tokens, over all experts'",
