@@ -17,7 +17,7 @@ use crate::system::memory;
 const DISK_TIME: Duration = Duration::from_secs(1);
 /// What measuring the memory takes of it.
 const MEASURING_BYTES: u64 = 256 << 20;
-/// The kernels have reached 60 to 80% of the memory's rate. This leaves room for a slower processor.
+/// The kernels have reached 60 to 90% of the memory's rate. This leaves room for a slower processor.
 const LEAST_MEMORY_SHARE: f64 = 0.4;
 /// A rate moves by about this factor from one measurement to the next.
 const NOISE: f64 = 1.25;
@@ -109,7 +109,7 @@ impl TokenBytes {
     }
 }
 
-/// The speeds and rates are those of `docs/performance.md`, and the sizes are Granite's at `q4`.
+/// The speeds and rates were measured on 2 cores of an AMD Zen 5, and the sizes are Granite's at `q4`.
 #[test]
 fn the_range_holds_the_speeds_that_were_measured_on_granite() {
     let granite = TokenBytes { dense: 97e6, experts: 170e6 };
