@@ -60,10 +60,10 @@ def test_only_rank_0_reads_and_prints_and_each_has_its_own_plugins():
     assert shared.stderr.count("answer: 12 tokens") == 1, shared.stderr
 
     flags = [*ANSWER, "--prompt", "Hello", "--json"]
-    leader = [*flags, "--capacity", "2", "--plugin", "lru", "--plugin", "none"]
-    [record] = records(job(leader, [*flags, "--capacity", "3", "--plugin", "arc"]))
+    leader = [*flags, "--capacity", "3", "--plugin", "lru", "--plugin", "none"]
+    [record] = records(job(leader, [*flags, "--capacity", "2", "--plugin", "arc"]))
     setups = [(rank["slots"], rank["policy"], rank["predictor"]) for rank in record["per_rank"]]
-    assert setups == [(6, "lru", "none"), (9, "arc", "lookahead")]
+    assert setups == [(9, "lru", "none"), (6, "arc", "lookahead")]
     assert record["prefetch"]["guessed"] > 0
     assert record["ssd_bytes"] == sum(rank["ssd_bytes"] for rank in record["per_rank"])
     row = 4 * json.loads((TINY / "config.json").read_text())["hidden_size"]
