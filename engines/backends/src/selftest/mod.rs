@@ -45,7 +45,7 @@ struct Sample<'a> {
 
 macro_rules! fixture {
     ($folder:literal, $file:literal) => {
-        include_bytes!(concat!("../../../../tests/fixtures/", $folder, "/", $file))
+        include_bytes!(concat!("../../embedded/", $folder, "/", $file))
     };
 }
 
@@ -193,7 +193,9 @@ fn every_engine_passes_and_fails_against_another_models_logits() {
             println!("{} {name}: {}", engine.name(), outcome.unwrap());
         }
         for sample in SAMPLES {
-            let wrong = Sample { expected: fixture!("mixtral", "expected.safetensors"), ..sample };
+            let expected =
+                include_bytes!("../../../../tests/fixtures/mixtral/expected.safetensors");
+            let wrong = Sample { expected, ..sample };
             let checks = wrong.check(engine, 2, scratch.path()).unwrap();
             assert!(checks[0].outcome.is_err() && checks[1].outcome.is_ok());
         }
