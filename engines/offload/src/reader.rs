@@ -49,6 +49,12 @@ struct State {
     closing: bool,
 }
 
+impl State {
+    fn note_waiting(&mut self, since: Option<Instant>) {
+        self.quota.iter_mut().for_each(|quota| quota.waiting_since = since);
+    }
+}
+
 struct Shared {
     files: WeightReader,
     placements: Vec<Placement>,
@@ -231,7 +237,10 @@ impl ExpertReader {
     fn wait_until(&self, ready: impl Fn() -> bool) -> Result<()> {
         let blocked = || !ready() && self.shared.failure.get().is_none();
         if blocked() {
-            drop(self.shared.finished.wait_while(self.shared.lock(), |_| blocked()));
+            let mut state = self.shared.lock();
+            state.note_waiting(Some(Instant::now()));
+            let woken = self.shared.finished.wait_while(state, |_| blocked());
+            woken.unwrap_or_else(PoisonError::into_inner).note_waiting(None);
         }
         match self.shared.failure.get() {
             Some(failure) => bail!("{failure}"),
