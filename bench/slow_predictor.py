@@ -10,7 +10,7 @@ from typing import Any
 
 import titan_host as titan
 
-REPEATS = 3
+REPEATS = 5
 CELL: dict[str, Any] = {"capacity": 16, "split": "heldout"}
 PROMPTS: dict[str, Any] = {"limit": 2, "max_tokens": 48, "ignore_eos": True}
 

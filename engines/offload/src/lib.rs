@@ -16,4 +16,4 @@ pub use pages::{Pages, release_freed_memory};
 pub use placement::slot_bytes;
 pub use reader::{ExpertReader, ReaderOptions, Reads};
 pub use slots::SlotMemory;
-pub use speed::DiskSpeed;
+pub use speed::{DiskProbe, DiskSpeed};

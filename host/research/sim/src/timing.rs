@@ -12,7 +12,7 @@ pub struct Timing {
     pub head_ms: f64,
     /// What any predictor adds to a layer, mostly for the signals that a trace gives for free.
     pub predict_ms: f64,
-    /// The time of one expert's read on an idle disk.
+    /// The time of one expert's read while no other is running.
     pub read_ms: f64,
     /// The part of a read that cannot overlap another: an expert's bytes over the disk's rate.
     pub transfer_ms: f64,
