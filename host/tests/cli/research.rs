@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::byte_fixtures::model;
 use crate::harness::{Desk, count};
 
 const CELL: &str = "simulate --capacity 16 --split heldout --json";
@@ -135,7 +136,10 @@ fn the_leaderboard_ranks_a_users_plugin_among_the_bundled_ones() {
     let desk = Desk::new();
     let lru = concat!(env!("CARGO_MANIFEST_DIR"), "/../plugins/dist/lru.wasm");
     desk.write("mine.wasm", std::fs::read(lru).unwrap());
-    let rows = desk.titan("leaderboard --plugin mine.wasm --json").records();
+    desk.write("text.txt", "The river froze early that year. ".repeat(62));
+    let hnet = model("hnet-1stage").replace("--model", "--byte-model");
+    let chunkers = format!("{hnet} --text text.txt --plugin fixed:size=3");
+    let rows = desk.titan(&format!("leaderboard --plugin mine.wasm {chunkers} --json")).records();
     let row = |suite: &str, plugin: &str| {
         rows.iter().find(|it| it["suite"] == suite && it["plugin"] == plugin).expect(plugin)
     };
@@ -147,9 +151,19 @@ fn the_leaderboard_ranks_a_users_plugin_among_the_bundled_ones() {
     let simulated = desk.titan(&format!("{CELL} --plugin lru")).records().remove(0);
     assert_eq!(row("policies", "lru")["value"], simulated["misses_per_token"]);
 
+    let score = format!("score {} --text text.txt --context 1024 --json", model("hnet-1stage"));
+    let bits = |spec| number(&desk.titan(&format!("{score} {spec}")).record()["bits_per_byte"]);
+    let (own, fixed, ranked) =
+        (bits(""), bits("--plugin fixed:size=3"), row("chunkers", "fixed:size=3"));
+    assert!((number(&ranked["value"]) - fixed).abs() < 1e-9 && number(&ranked["margin"]) > 0.0);
+    assert!((number(&ranked["change"]) - (fixed / own - 1.0)).abs() < 1e-6, "{ranked}");
+    assert!(
+        ranked["setting"] == "3.00 bytes per chunk" && ranked["simulated"] == false,
+        "{ranked}"
+    );
+
     let listed = desk.titan("plugin list --json").records();
     let ranked = |plugin: &&Value| rows.iter().any(|row| row["plugin"] == plugin["name"]);
-    let left_out: Vec<_> =
-        listed.iter().filter(|it| !ranked(it) && it["roles"][0] != "chunker").collect();
+    let left_out: Vec<_> = listed.iter().filter(|it| !ranked(it)).collect();
     assert!(left_out.is_empty(), "{left_out:?}");
 }

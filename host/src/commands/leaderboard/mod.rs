@@ -1,6 +1,9 @@
 //! `leaderboard`: every bundled plugin and the user's own, ranked on a fixed suite.
 
+mod chunkers;
 mod suites;
+
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -9,6 +12,7 @@ use titan_hooks::{Role, Signal};
 use titan_report::statistics::{self, Estimate};
 use titan_sandbox::{Limits, Plugin, bundled};
 
+use self::chunkers::Chunking;
 use self::suites::{Outcome, Stage, Suite};
 use crate::terminal::{self, count_bar, interrupt};
 use crate::traces::{self, TraceFlags};
@@ -22,6 +26,12 @@ pub struct Flags {
     specs: Vec<String>,
     #[command(flatten)]
     traces: TraceFlags,
+    /// Rank chunkers too, by this H-Net's or Bolmo's bits per byte on --text
+    #[arg(long, value_name = "ID|PATH", requires = "text")]
+    byte_model: Option<String>,
+    /// The text that chunkers are ranked on
+    #[arg(long, value_name = "FILE", requires = "byte_model")]
+    text: Option<PathBuf>,
     /// Print a JSON record of each row
     #[arg(long)]
     json: bool,
@@ -43,16 +53,21 @@ struct Row<'a> {
 pub fn execute(flags: &Flags) -> Result<()> {
     let traces = traces::open(&flags.traces)?;
     let model = traces[0].shape();
+    let chunking = flags.byte_model.as_deref().zip(flags.text.clone());
     let stage = Stage {
         traces: flags.traces.clone(),
         capacity: (model.experts / 2).max(model.top_k) as usize,
         signals: [traces::signals(&traces), vec![Signal::Future]].concat(),
+        chunking: chunking.map(|(model, text)| Chunking::new(model, text)).transpose()?,
     };
     let (entries, mut records) = (entries(&flags.specs, &stage)?, Vec::<Value>::new());
-    for suite in Suite::ALL {
+    for suite in stage.suites() {
         let rows = rank(suite, &entries, &stage)?;
-        let common = json!({"model": traces[0].model(), "capacity": stage.capacity});
-        let common = if suite == Suite::KvPolicies { Value::Null } else { common };
+        let common = match suite {
+            Suite::KvPolicies => Value::Null,
+            Suite::Chunkers => json!({"model": stage.chunking.as_ref().map(Chunking::model)}),
+            _ => json!({"model": traces[0].model(), "capacity": stage.capacity}),
+        };
         let record = |own| jsonl::merge([jsonl::header("leaderboard"), common.clone(), own]).into();
         records.extend(describe(suite, &rows)?.into_iter().map(record));
     }
@@ -75,10 +90,11 @@ fn entries(specs: &[String], stage: &Stage) -> Result<Vec<Entry>> {
         let plugin = sandbox.load(&spec.parse()?)?;
         let label = plugin.full_label();
         ensure!(
-            plugin.roles() != [Role::Chunker],
-            "plugin `{label}` is a chunker, which only a byte model can judge; use `score`"
+            plugin.roles() != [Role::Chunker] || stage.chunking.is_some(),
+            "plugin `{label}` is a chunker, which only a byte model can judge; \
+             give --byte-model and --text"
         );
-        if !Suite::ALL.iter().any(|suite| suite.takes(&plugin, stage)) {
+        if !stage.suites().any(|suite| suite.takes(&plugin, stage)) {
             plugin.instantiate(&stage.signals)?;
         }
         match entries.iter().find(|other| other.plugin.full_label() == label) {
@@ -137,7 +153,7 @@ fn describe(suite: Suite, rows: &[Row]) -> Result<Vec<Value>> {
         let change = statistics::change(pairs.map(|(&[a, b], &[c, d])| [a, b, c, d]));
         let change = change.filter(|_| entry.is_some());
         json!({
-            "simulated": true,
+            "simulated": suite != Suite::Chunkers,
             "suite": name,
             "rank": (!is_bound).then_some(rank),
             "plugin": plugin.map_or(baseline, Plugin::full_label),

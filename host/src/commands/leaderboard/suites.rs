@@ -1,10 +1,11 @@
-//! The fixed questions that plugins are ranked by. Each is a run of `simulate` or `replay`.
+//! The fixed questions that plugins are ranked by. Each is a run of `simulate`, `replay` or `score`.
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 use titan_hooks::{Role, Signal};
 use titan_sandbox::Plugin;
 
+use super::chunkers::Chunking;
 use crate::cli::parse_flags;
 use crate::commands::{replay, simulate};
 use crate::traces::TraceFlags;
@@ -13,18 +14,19 @@ use crate::traces::TraceFlags;
 const KV_SEEDS: u64 = 8;
 const KV_FLAGS: [&str; 3] = ["--prefill-only", "--blocks=500", "--conversations=1000"];
 
-/// What the suites for experts share.
+/// What the suites run on.
 pub struct Stage {
     pub traces: TraceFlags,
     /// Slots for each layer.
     pub capacity: usize,
     /// What the traces hold, and the future.
     pub signals: Vec<Signal>,
+    pub chunking: Option<Chunking>,
 }
 
 /// One plugin's result.
 pub struct Outcome {
-    /// The setting that the suite left to the plugin, if any.
+    /// What the suite left to the plugin, if anything.
     pub setting: Option<String>,
     /// For each sequence, the two terms whose sums give the figure.
     pub terms: Vec<[f64; 2]>,
@@ -36,11 +38,13 @@ pub enum Suite {
     Predictors,
     Rerouters,
     KvPolicies,
+    Chunkers,
 }
 
 impl Suite {
-    pub const ALL: [Self; 4] =
-        [Self::Policies, Self::Predictors, Self::Rerouters, Self::KvPolicies];
+    /// Chunkers go first, so that a wrong model is refused at once.
+    const ALL: [Self; 5] =
+        [Self::Chunkers, Self::Policies, Self::Predictors, Self::Rerouters, Self::KvPolicies];
 
     /// Its name, the field that it ranks by, and its baseline.
     pub fn names(self) -> [&'static str; 3] {
@@ -49,6 +53,7 @@ impl Suite {
             Self::Predictors => ["predictors", "predicted_tps", "none"],
             Self::Rerouters => ["rerouters", "misses_per_token", "exact"],
             Self::KvPolicies => ["kv-policies", "prefix_cache_hit_ratio", "lru"],
+            Self::Chunkers => ["chunkers", "bits_per_byte", "router"],
         }
     }
 
@@ -62,6 +67,7 @@ impl Suite {
             Self::Predictors => (Role::Predictor, &*stage.signals),
             Self::Rerouters => (Role::Rerouter, &*stage.signals),
             Self::KvPolicies => (Role::Policy, replay::SIGNALS),
+            Self::Chunkers => return plugin.roles().contains(&Role::Chunker),
         };
         plugin.roles().contains(&role)
             && Signal::check_needs(&plugin.manifest().needs, signals).is_ok()
@@ -99,11 +105,16 @@ impl Suite {
                 let terms = (0..KV_SEEDS).map(hits).collect::<Result<_>>()?;
                 Ok(vec![Outcome { setting: None, terms }])
             }
+            Self::Chunkers => stage.chunking.iter().map(|it| it.score(plugin("router"))).collect(),
         }
     }
 }
 
 impl Stage {
+    pub fn suites(&self) -> impl Iterator<Item = Suite> {
+        Suite::ALL.into_iter().filter(|&suite| suite != Suite::Chunkers || self.chunking.is_some())
+    }
+
     /// The records of all families together.
     fn simulate(&self, words: [String; 2]) -> Result<Vec<Value>> {
         let fixed = [format!("--capacity={}", self.capacity), "--split=heldout".to_owned()];

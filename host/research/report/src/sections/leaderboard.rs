@@ -16,36 +16,49 @@ struct Suite {
     title: &'static str,
     heading: &'static str,
     unit: Unit,
+    note: &'static str,
 }
 
-const SUITES: [Suite; 4] = [
+const SUITES: [Suite; 5] = [
     Suite {
         names: ["policies", "leaderboard-policies"],
         title: "Policies for experts",
         heading: "misses per token",
         unit: Decimals(1),
+        note: SIMULATED,
     },
     Suite {
         names: ["predictors", "leaderboard-predictors"],
         title: "Predictors",
         heading: "predicted tok/s",
         unit: Decimals(1),
+        note: SIMULATED,
     },
     Suite {
         names: ["rerouters", "leaderboard-rerouters"],
         title: "Rerouters, without their cost in quality",
         heading: "misses per token",
         unit: Decimals(1),
+        note: SIMULATED,
     },
     Suite {
         names: ["kv-policies", "leaderboard-kv-policies"],
         title: "Policies for KV blocks",
         heading: "hit ratio",
         unit: Decimals(3),
+        note: SIMULATED,
+    },
+    Suite {
+        names: ["chunkers", "leaderboard-chunkers"],
+        title: "Chunkers, without their cost in computing",
+        heading: "bits per byte",
+        unit: Decimals(3),
+        note: "± is a 95% interval over the text's windows, and changes are paired. Shorter chunks \
+            cost more computing, so compare chunkers of about the same size.",
     },
 ];
 
-const NOTE: &str = "Simulated. ± is a 95% interval, and changes are paired. A plugin that knows \
+const SIMULATED: &str = "Simulated. ± is a 95% interval, and changes are paired. A plugin that knows \
     the future is a bound, and has no rank.";
 
 pub fn section(records: &[&Record], _: &Options) -> Result<Section> {
@@ -74,5 +87,10 @@ fn table(suite: &Suite, records: &[&Record]) -> Option<Table> {
         },
     ];
     columns.extend(change_columns("value", &against, &rows.iter().map(change).collect::<Vec<_>>()));
-    Some(Table { name: suite.names[1], title: suite.title, columns, notes: vec![NOTE.to_owned()] })
+    Some(Table {
+        name: suite.names[1],
+        title: suite.title,
+        columns,
+        notes: vec![suite.note.to_owned()],
+    })
 }
