@@ -1,14 +1,12 @@
 //! `simulate --keys`: policies on a file of plain keys.
 
-use std::io::BufRead;
 use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 use titan_cache::{KeyCache, KeyTrace};
-use titan_files::ReadLimit;
 use titan_sandbox::{Limits, Plugin, Signal};
 
 use crate::terminal::interrupt;
@@ -26,7 +24,7 @@ pub fn execute(
 ) -> Result<Vec<Value>> {
     let policies =
         sweep::policies(&plugins::sandbox(limits)?, specs, plugins::PLAIN_POLICY, "plain keys")?;
-    let trace = read(keys).and_then(KeyTrace::new);
+    let trace = titan_trace::read_keys(keys).and_then(KeyTrace::new);
     let trace = trace.with_context(|| text_file::failure(keys))?;
     let cells: Vec<_> = policies
         .iter()
@@ -55,22 +53,4 @@ fn replay(path: &Path, trace: &KeyTrace, plugin: &Plugin, capacity: usize) -> Re
         "keys_per_s": cache.accesses() as f64 / seconds,
         "plugins": [jsonl::plugin(plugin.label(), plugin)],
     }))
-}
-
-fn read(path: &Path) -> Result<Vec<u64>> {
-    let (mut keys, mut number) = (Vec::new(), 0_u64);
-    for piece in titan_files::open_text(path, ReadLimit::DATA)?.split(b'\n') {
-        // A file may end its lines with `\r` alone.
-        for line in String::from_utf8_lossy(&piece?).trim_end().split('\r').map(str::trim) {
-            number += 1;
-            let wrong = |_| {
-                let start: String = line.chars().take(40).collect();
-                anyhow!("line {number}: {start:?} is not an integer from 0 to {}", u64::MAX)
-            };
-            if !line.is_empty() {
-                keys.push(line.parse().map_err(wrong)?);
-            }
-        }
-    }
-    Ok(keys)
 }
