@@ -13,8 +13,8 @@ mkdir -p "$work"
 ln -sf "$CUDA_HOME/lib/stubs/libcuda.so" "$work/libcuda.so.1"
 export LD_LIBRARY_PATH=$work:$CUDA_HOME/lib
 
-# Only these packages differ from the plain build, and here they need not be fast.
-for package in candle-core candle-kernels cudarc titan-cuda titan-backends titan-host; do
+# These packages differ from the plain build, and here they need not be fast.
+for package in candle-core candle-kernels cudarc titan-cuda titan-backends; do
   TITAN_CARGO_FLAGS+=" --config profile.release.package.$package.opt-level=0"
 done
 export TITAN_CARGO_FLAGS
