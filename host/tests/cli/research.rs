@@ -136,7 +136,7 @@ fn the_leaderboard_ranks_a_users_plugin_among_the_bundled_ones() {
     let desk = Desk::new();
     let lru = concat!(env!("CARGO_MANIFEST_DIR"), "/../plugins/dist/lru.wasm");
     desk.write("mine.wasm", std::fs::read(lru).unwrap());
-    desk.write("text.txt", "The river froze early that year. ".repeat(62));
+    desk.write("text.txt", (0..600).map(|it| format!("{it} ")).collect::<String>());
     let hnet = model("hnet-1stage").replace("--model", "--byte-model");
     let chunkers = format!("{hnet} --text text.txt --plugin fixed:size=3");
     let rows = desk.titan(&format!("leaderboard --plugin mine.wasm {chunkers} --json")).records();
