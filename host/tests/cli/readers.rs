@@ -56,6 +56,7 @@ const READERS: &[(&str, &str, &str, Contents)] = &[
     ("bench --workload", "bench --model HNET --workload a=f", "f", TEXT),
     ("simulate --trace", "simulate --trace f", "f", BINARY),
     ("leaderboard --trace", "leaderboard --trace f", "f", BINARY),
+    ("leaderboard --text", "leaderboard --byte-model HNET --text f", "f", TEXT),
     ("simulate --keys", "simulate --keys f --capacity 2", "f", KEYS),
     ("replay FILE", "replay f", "f", REQUESTS),
     ("replay --trace", "replay --trace f", "f", REQUESTS),

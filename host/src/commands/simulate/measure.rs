@@ -33,7 +33,7 @@ pub fn measure(
     let mut flags = ModelFlags::default();
     (flags.source.model, flags.source.quant) = (name.to_owned(), quant);
     (flags.nocache, flags.preload, flags.prefetch_workers) = (true, true, loaders);
-    // This holds a token's experts and the predictor's wrong prefetches, and keeps the plugins at work.
+    // This holds a token's experts and the wrong prefetches, and keeps the plugins at work.
     flags.capacity = Some((2 * shape.top_k).min(shape.top_k.midpoint(shape.experts)) as usize);
     let load = || {
         let mut options = load::expert_options(&flags);
