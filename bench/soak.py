@@ -67,7 +67,7 @@ def rehearse(titan: list[str], number: int) -> list[Case]:
         return [json.loads(line)["text"] for line in output.splitlines()]
 
     length = 8 + 3 * number
-    questions = [f"Tell me about the number {number}.", f"And {number * 7}?", "Why?"]
+    questions = [f"Tell me about the number {number}.", f"And {number * 7 + 5}?", "Double it."]
     answers = run("--chat", "--max-tokens", length, stdin="\n".join(questions))
     cases: list[Case] = []
     messages: list[Json] = []

@@ -3,7 +3,7 @@
 usage: python tools/make_fixtures.py [NAME...]      (needs torch, transformers and mlx-lm)
 
 Some are also converted by llama.cpp, whose source is the folder that LLAMA_CPP names.
-The output depends only on the seeds here and on those libraries' versions.
+The output depends only on the seeds here, those libraries' versions and the CPU's rounding.
 """
 
 import argparse
