@@ -3,8 +3,8 @@
 //! Such a disk reads a burst at full speed, and then pauses until its quota is renewed. Its idle
 //! time is saved up rather than lost, so reading ahead gains nothing, and a wrong guess still costs.
 //!
-//! A quota of CPU time also stretches reads, by stopping the whole process. Prefetching still pays
-//! there, so a pause counts only for as long as the engine was waiting for the disk.
+//! A quota of CPU time also stretches reads, by stopping the whole process. That says nothing about
+//! the disk, so a pause counts only for as long as the engine was waiting for the disk.
 
 use std::time::{Duration, Instant};
 
