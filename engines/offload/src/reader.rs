@@ -41,6 +41,16 @@ pub struct Reads {
     pub time: Duration,
 }
 
+impl Reads {
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self {
+            count: self.count - earlier.count,
+            bytes: self.bytes - earlier.bytes,
+            time: self.time - earlier.time,
+        }
+    }
+}
+
 struct State {
     queue: ReadQueue,
     reads: Reads,

@@ -81,12 +81,7 @@ impl DiskProbe {
             drop(working);
             outcome.and(reading.join().expect("reading does not panic"))
         })?;
-        let Reads { count, bytes, time } = self.reader.reads();
-        Ok(Reads {
-            count: count - before.count,
-            bytes: bytes - before.bytes,
-            time: time - before.time,
-        })
+        Ok(self.reader.reads().since(&before))
     }
 
     fn time_per_read(&mut self, depth: usize, duration: Duration) -> Result<Duration> {

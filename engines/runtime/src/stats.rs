@@ -68,11 +68,7 @@ impl Stats {
         let (now, then) = (self.times, earlier.times);
         Self {
             cache: self.cache.since(&earlier.cache),
-            reads: Reads {
-                count: self.reads.count - earlier.reads.count,
-                bytes: self.reads.bytes - earlier.reads.bytes,
-                time: self.reads.time - earlier.reads.time,
-            },
+            reads: self.reads.since(&earlier.reads),
             device: DeviceWork {
                 synchronisations: self.device.synchronisations - earlier.device.synchronisations,
                 layers: self.device.layers - earlier.device.layers,
