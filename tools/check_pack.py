@@ -15,7 +15,7 @@ from safetensors import safe_open
 
 # The greatest root-mean-square error of a matrix, relative to its weights, by bits. Trained
 # weights have outliers, and Granite's worst matrix has 0.102 at 4 bits.
-TOLERANCE = {4: 0.12, 8: 0.007}
+TOLERANCE = {4: 0.105, 8: 0.007}
 ALIGNMENT = 4096
 DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "U32": "<u4", "U8": "u1"}
 EXPERT = re.compile(r"(.+)\.experts\.(\d+)\.(\w+)")
